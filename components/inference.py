@@ -1,7 +1,133 @@
 """A stack's model servers, and the private network that the edge reaches them on."""
 
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import pulumi
+
+from modelyard import history
+from modelyard.components.preparation import prepare
 from modelyard.components.release import ReleaseComponent
+from modelyard.errors import ModelyardError
+from modelyard.plan.document import Document
+from modelyard.providers import inputs, outcomes, overlap, update
+from modelyard.providers.base import engine_for
+from modelyard.providers.cost import Cost
+from modelyard.providers.engine import Json, Refusal
+from modelyard.providers.record import digest_of, record_in
+from modelyard.providers.service import following
+from modelyard.providers.spec import ServiceSpec, from_form
+
+
+@dataclass(frozen=True)
+class _Step:
+    """What this run has to do for one model."""
+
+    name: str
+    wanted: Json  # its inputs
+    change: update.Change | None  # None if it is refused
+    running: ServiceSpec | None = None
+    is_down: bool = False  # as when its weights are gone, or Swarm has moved it to a node that has none
+    refusal: str | None = None
+
+    @property
+    def spec(self) -> ServiceSpec:
+        return from_form(self.wanted)
+
+    @property
+    def starts_a_task(self) -> bool:
+        return bool(self.change and (self.change.cost.restarts or self.change.cost is Cost.STARTS))
+
+    @property
+    def growth(self) -> Counter[str]:
+        return overlap.needs(self.spec) - overlap.needs(self.running)
+
+    @property
+    def affects_others(self) -> bool:
+        """It gives up something that another may take, or the edge may have to call it on another port."""
+        before, after = self.running, self.spec
+        return bool(
+            before and (overlap.needs(before) - overlap.needs(after) or before.healthcheck != after.healthcheck)
+        )
 
 
 class Inference(ReleaseComponent):
     """One component holds all the models, so that a dropped model's GPU is free before its successor asks."""
+
+    def declare_services(self) -> None:
+        """`deploy` does, as each model's image and weights are ready."""
+
+    async def deploy(self, plans: Mapping[str, Document], dropped: Collection[str], promised: Counter[str]) -> None:
+        """Returns once the rest of the stack may be declared. `promised` is what the applications are about to take.
+
+        A model that is not ready is left undeclared, and the run fails, so it keeps what it has.
+        """
+        self._plans, self._spare_room = plans, asyncio.Lock()
+        steps = await asyncio.gather(*map(self._look, self.release.services))
+        promised = sum((step.growth for step in steps), promised)
+
+        # Where one model makes way for another, nothing may stop until all of them are ready.
+        is_handover = bool(dropped) or any(step.affects_others for step in steps)
+        if is_handover and any(problems := await asyncio.gather(*map(self._prepare, steps))):
+            raise ModelyardError("\n".join([*filter(None, problems), "Nothing was stopped or removed."]))
+        self.declare_roster()
+        for step in steps:
+            outcomes.expect(self._roll_out(step, promised, is_prepared=is_handover))
+
+    async def _look(self, name: str) -> _Step:
+        workload = self.release.services[name]
+        wanted = (await inputs.resolve(name, self.form(workload), self.swarm, {})).plain
+        try:
+            return await asyncio.to_thread(_step_for, name, wanted)
+        except Refusal as refusal:
+            return _Step(name, wanted, None, refusal=f"Service {name}: {refusal}.")
+
+    async def _prepare(self, step: _Step) -> str | None:
+        if not step.change or not (step.starts_a_task or step.is_down) or pulumi.runtime.is_dry_run():
+            return step.refusal
+        return await prepare(self, step.name, record_in(step.change.spec).pinned)
+
+    async def _roll_out(self, step: _Step, promised: Counter[str], is_prepared: bool) -> str | None:
+        try:
+            if not is_prepared and (problem := await self._prepare(step)):
+                return problem
+            # Models that share one spare GPU take turns with it.
+            overlaps = await asyncio.to_thread(self._overlaps, step, promised)
+            async with self._spare_room if overlaps and step.starts_a_task else contextlib.nullcontext():
+                spec = overlap.overlapping(step.spec) if overlaps else step.spec
+                problem = await self.declare_service(step.name, update=spec.form()["update"]).outcome
+            if not problem and not pulumi.runtime.is_dry_run():
+                await asyncio.to_thread(self._record, step, spec)
+        except Refusal as refusal:
+            return f"Service {step.name}: {refusal}."
+        except ModelyardError as error:
+            return str(error)
+        return None  # the service reports its own problem
+
+    def _overlaps(self, step: _Step, promised: Counter[str]) -> bool:
+        if not step.change or not (live := step.change.live) or not self._plans[step.name].release.model.overlap:
+            return False
+        if step.change.cost is not Cost.OFFLINE:  # it keeps the order of its last update, which is then no drift
+            return record_in(live["Spec"]).digest == digest_of(overlap.overlapping(step.spec))
+        engine = engine_for(step.wanted)
+        return overlap.has_room(step.spec, live, engine.get("/nodes"), engine.running_tasks(), promised - step.growth)
+
+    def _record(self, step: _Step, spec: ServiceSpec) -> None:
+        engine = engine_for(step.wanted)
+        live = engine.find("services", step.name)
+        if live and record_in(live["Spec"]).digest == digest_of(spec):  # not so outside --target
+            history.record(engine, step.wanted["swarm"]["owner"], step.name, self._plans[step.name].as_json())
+
+
+def _step_for(name: str, wanted: Json) -> _Step:
+    engine = engine_for(wanted)
+    live = engine.find("services", name)
+    wanted = following(wanted, record_in(live["Spec"]).image if live else "")
+    change = update.plan(engine, wanted)
+    if not live:
+        return _Step(name, wanted, change)
+    is_up = any(task["Status"]["State"] in ("starting", "running") for task in engine.running_tasks(service=live["ID"]))
+    return _Step(name, wanted, change, update.declared_spec(engine, live), is_down=not is_up)

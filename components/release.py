@@ -7,6 +7,7 @@ import pulumi
 
 from modelyard.providers import Config, Network, Roster, Secret, Service, Swarm
 from modelyard.providers.secrecy import wrap_parts
+from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Release, Workload, readable
 
 
@@ -26,33 +27,51 @@ class ReleaseComponent(pulumi.ComponentResource):
     ) -> None:
         """The services are written only once the resources in `after` exist."""
         super().__init__(f"modelyard:index:{type(self).__name__}", release.name, None, opts)
+        self.release, self.swarm, self.services = release, swarm, {}
+        self._after, self._service_options, self._is_protected = [*after], service_options, bool(opts and opts.protect)
         child: dict[str, Any] = {"swarm": swarm, "opts": pulumi.ResourceOptions(parent=self)}
         self.networks = {
             name: Network(name, **settings, adopt=adopt_networks, **child)
             for name, settings in release.networks.items()
         }
-        secrets = {name: Secret(name, item.data, **item.options, **child) for name, item in release.secrets.items()}
-        configs = {
-            name: Config(name, readable(item.data), **item.options, **child) for name, item in release.configs.items()
+        self._contents: dict[str, Mapping[str, Secret | Config]] = {
+            "secrets": {name: Secret(name, c.data, **c.options, **child) for name, c in release.secrets.items()},
+            "configs": {
+                name: Config(name, readable(c.data), **c.options, **child) for name, c in release.configs.items()
+            },
         }
-        protected = [name for name, service in release.services.items() if service.protect or (opts and opts.protect)]
-        roster = Roster(release.name, release.services, protected=protected, **child)
-
-        self.services = {}
-        for name, service in release.services.items():
-            networks = [self.networks[network] for network in service.spec.networks if network in self.networks]
-            own = pulumi.ResourceOptions(self, [roster, *networks, *after], protect=service.protect or None)
-            limits: dict[str, Any] = {"timeout": service.timeout, "attempts": service.attempts, **service_options}
-            self.services[name] = Service(name, _spec(service, secrets, configs), swarm=swarm, opts=own, **limits)
+        self.declare_services()
         for note in release.notes:
             pulumi.warn(note, self)
         self.register_outputs({})
 
+    def declare_services(self) -> None:
+        self.declare_roster()
+        for name in self.release.services:
+            self.declare_service(name)
 
-def _spec(service: Workload, secrets: Mapping[str, Secret], configs: Mapping[str, Config]) -> dict[str, Any]:
-    form = service.spec.form()
-    for kind, resources in [("secrets", secrets), ("configs", configs)]:
-        for file in form.get(kind, {}).values():
-            if file["name"] in resources:
-                file["name"] = resources[file["name"]].hashed_name
-    return wrap_parts(form, service.secret_parts, pulumi.Output.secret)
+    def declare_roster(self) -> None:
+        name, services, opts = self.release.name, self.release.services, pulumi.ResourceOptions(parent=self)
+        protected = [name for name, service in services.items() if service.protect or self._is_protected]
+        self._after.append(Roster(name, services, protected=protected, swarm=self.swarm, opts=opts))
+
+    def declare_service(self, name: str, **changes: Any) -> Service:
+        service = self.release.services[name]
+        networks = [self.networks[network] for network in service.spec.networks if network in self.networks]
+        opts = pulumi.ResourceOptions(self, [*networks, *self._after], protect=service.protect or None)
+        options: dict[str, Any] = {"timeout": service.timeout, "attempts": service.attempts, **self._service_options}
+        form = self.form(service) | changes
+        self.services[name] = Service(name, form, swarm=self.swarm, drain=service.drain, opts=opts, **options)
+        return self.services[name]
+
+    def form(self, service: Workload) -> dict[str, Any]:
+        return wrap_parts(self.linked(service.spec), service.secret_parts, pulumi.Output.secret)
+
+    def linked(self, spec: ServiceSpec) -> dict[str, Any]:
+        """Its form, with the hashed names of the release's own secrets and configs."""
+        form = spec.form()
+        for kind, resources in self._contents.items():
+            for file in form.get(kind, {}).values():
+                if file["name"] in resources:
+                    file["name"] = resources[file["name"]].hashed_name
+        return form

@@ -1,13 +1,15 @@
 """Checking a plan against the target before any of it is declared, so that a refusal creates and stops nothing."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
 from modelyard.errors import ModelyardError
 from modelyard.plan import allow, route_labels
+from modelyard.plan.inference import ENTRY_LABEL, HASH_LABEL
 from modelyard.plan.stack import Plan
-from modelyard.providers import capacity, inputs, ownership, update
+from modelyard.providers import capacity, companions, inputs, overlap, ownership, update
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.engine import Engine, Json, Refusal, connect
 from modelyard.providers.spec import from_engine
@@ -33,7 +35,24 @@ class Target:
     @cached_property
     def ours(self) -> dict[str, Json]:
         owner = self.swarm.properties()["owner"]
-        return {name: service for name, service in self.services.items() if owner_of(service) == owner}
+        return {
+            name: service
+            for name, service in self.services.items()
+            if owner_of(service) == owner and not companions.is_companion(service)
+        }
+
+    def dropped(self, stack: Stack, plan: Plan) -> set[str]:
+        untouched = {app.release for app in stack.applications if app.name in plan.problems}
+        stale = {name for name, live in self.ours.items() if labels_of(live).get(NAMESPACE) not in untouched}
+        return stale - {name for release in plan.releases for name in release.services}
+
+    def promised_to_applications(self, plan: Plan) -> Counter[str]:
+        """What they will take beyond what they have."""
+        promised = Counter[str]()
+        for name, service in (pair for release in plan.applications.values() for pair in release.services.items()):
+            live = from_engine(self.services[name]["Spec"]) if name in self.services else None
+            promised += overlap.total_needs(service.spec) - overlap.total_needs(live)
+        return promised
 
     def runs(self, release: str) -> bool:
         return any(labels_of(service).get(NAMESPACE) == release for service in self.ours.values())
@@ -47,9 +66,7 @@ async def check(target: Target, hash_key: str, stack: Stack, plan: Plan) -> Plan
         raise ModelyardError(f"Service {refusal}.") from None
 
     planned = {name: service.spec for release in plan.releases for name, service in release.services.items()}
-    untouched = {app.release for app in stack.applications if app.name in plan.problems}
-    dropped = {name for name, live in target.ours.items() if labels_of(live).get(NAMESPACE) not in untouched}
-    dropped -= planned.keys()
+    dropped = target.dropped(stack, plan)
     nodes, tasks = target.engine.get("/nodes"), target.engine.running_tasks()
     overbooked = capacity.overbooked(planned, dropped, nodes, list(target.services.values()), tasks)
 
@@ -57,7 +74,7 @@ async def check(target: Target, hash_key: str, stack: Stack, plan: Plan) -> Plan
         reasons = overbooked | (await _unfit_newcomers(target, release, adopt) if dropped else {})
         return [f"Service {name}: {reasons[name]}." for name in release.services if name in reasons]
 
-    if found := await obstacles(plan.models):
+    if found := [*_rewritten_entries(target, plan), *await obstacles(plan.models)]:
         raise ModelyardError("\n".join(found))
     staying = [service for name, service in target.services.items() if name not in dropped and name not in planned]
     for app in stack.applications:
@@ -66,6 +83,18 @@ async def check(target: Target, hash_key: str, stack: Stack, plan: Plan) -> Plan
             if found := found or await obstacles(release, app.adopt):
                 plan = plan.without(app.name, "\n".join(found))
     return plan
+
+
+def _rewritten_entries(target: Target, plan: Plan) -> Iterator[str]:
+    """A catalog that edits a published version would restart a model with no change in Git."""
+    for name, service in plan.models.services.items():
+        wanted, live = service.spec.labels, labels_of(target.ours.get(name, {}))
+        is_same_entry = ENTRY_LABEL in wanted and wanted[ENTRY_LABEL] == live.get(ENTRY_LABEL)
+        if is_same_entry and wanted[HASH_LABEL] != live.get(HASH_LABEL) and not plan.documents[name].release.model.hash:
+            yield (
+                f"Service {name}: its catalog has changed {wanted[ENTRY_LABEL]} since it was deployed. Have the change "
+                f"published as a new version or, to accept it, give the model `hash: {wanted[HASH_LABEL]}`."
+            )
 
 
 async def _unfit_newcomers(target: Target, release: Release, adopt: bool) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The Pulumi program: load stacks/<stack>.yaml, and create its components."""
 
+import os
 from pathlib import Path
 
 import pulumi
@@ -19,7 +20,7 @@ from modelyard.stackfile import applications
 def main() -> None:
     async def problem() -> str | None:
         try:
-            await _deploy(project.load(project.find_root(Path.cwd()), pulumi.get_stack()))
+            await _deploy(project.load(project.find_root(Path.cwd()), pulumi.get_stack(), _draft()))
         except ModelyardError as error:
             return str(error)
         return None
@@ -28,6 +29,12 @@ def main() -> None:
         await outcomes.expect(problem())  # as an outcome itself, it holds the verdict back until the last wave
 
     pulumi.run(program)
+
+
+def _draft() -> bytes | None:
+    """Only a preview may see anything but the stack file."""
+    path = os.environ.get(project.DRAFT)
+    return Path(path).read_bytes() if path and pulumi.runtime.is_dry_run() else None
 
 
 async def _deploy(file: project.StackFile) -> None:
@@ -43,6 +50,7 @@ async def _deploy(file: project.StackFile) -> None:
 
     networks: dict[str, Network] = {}
     models = Inference(plan.models, swarm)
+    await models.deploy(plan.documents, target.dropped(stack, plan), target.promised_to_applications(plan))
     if stack.edge and plan.edge:
         networks |= Edge(plan.edge, stack.edge, models, swarm).networks
         pulumi.export("url", stack.edge.url)

@@ -5,15 +5,19 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from modelyard import yamltree
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError, suggest
 from modelyard.stackfile.load import read_layers
+from modelyard.stackfile.models import as_written
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets, look_up, references
 from modelyard.validation import Mistake, blame, validate
 from modelyard.yamltree import Node
+
+DRAFT = "MODELYARD_DRAFT"  # the variable that names a file for a preview to read in place of the stack file
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,11 @@ class StackFile:
     tree: Node
     stack: Stack
     stand_in_files: Mapping[str, bytes] = field(default_factory=dict)
+    draft: bytes | None = None  # what its file would hold after an edit
+
+    @property
+    def path(self) -> Path:
+        return _stack_files(self.root)[self.name]
 
     @contextmanager
     def blaming(self, *start: str | int) -> Iterator[None]:
@@ -31,6 +40,10 @@ class StackFile:
             yield
         except Mistake as mistake:
             raise ModelyardError(blame(self.tree, Mistake([*start, *mistake.path], str(mistake)))) from None
+
+    def entry(self, model: str) -> dict[str, Any]:
+        """A model's keys as they were written, or none."""
+        return as_written(self.tree.find(["models", model]).plain()) if model in self.stack.models else {}
 
     def secrets(self, config: Callable[[str], str | None]) -> Secrets:
         values, missing = {}, {}
@@ -69,10 +82,13 @@ class StackFile:
         return str(yamltree.read(self.root / "Pulumi.yaml", "Pulumi.yaml").find(["name"]).value)
 
 
+def root_above(start: Path) -> Path | None:
+    return next((folder for folder in (start, *start.parents) if (folder / "Pulumi.yaml").is_file()), None)
+
+
 def find_root(start: Path) -> Path:
-    for folder in (start, *start.parents):
-        if (folder / "Pulumi.yaml").is_file():
-            return folder
+    if root := root_above(start):
+        return root
     raise ModelyardError(f"{start}: is not in a project, as no Pulumi.yaml is here or above. Run `modelyard init DIR`.")
 
 
@@ -98,9 +114,9 @@ def _base_of(path: Path) -> str | None:
         return None
 
 
-def load(root: Path, name: str) -> StackFile:
+def load(root: Path, name: str, draft: bytes | None = None) -> StackFile:
     files = _stack_files(root)
     if name not in files:
         raise ModelyardError(f"Stack '{name}' has no file stacks/{name}.yaml. {suggest(name, files)}")
-    tree = read_layers(files[name], root)
-    return StackFile(root, name, tree, validate(Stack, tree))
+    tree = read_layers(files[name], root, draft)
+    return StackFile(root, name, tree, validate(Stack, tree), draft=draft)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from modelyard.providers.drain import Drain
 from modelyard.providers.spec import ServiceSpec
 
 
@@ -27,6 +28,8 @@ class Workload:
     timeout: str = "5m"
     attempts: int = 3
     protect: bool = False
+    drain: Drain | None = None
+    weights_job: ServiceSpec | None = field(default=None, repr=False)  # must succeed before a task starts
 
 
 @dataclass(frozen=True)

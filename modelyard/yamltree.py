@@ -78,9 +78,14 @@ class Node:
 
 def read(path: Path, name: str) -> Node:
     """Parses a file, which messages call `name`."""
+    return parse(read_bytes(path, name), name)
+
+
+def read_bytes(path: Path, name: str) -> bytes:
+    """No more of them than it takes to see that a file is over the limit."""
     try:
         with path.open("rb") as file:
-            return parse(file.read(MAX_BYTES + 1), name)
+            return file.read(MAX_BYTES + 1)
     except OSError as error:
         raise ModelyardError(f"{name}: cannot be read: {error.strerror}. Check the path.") from None
 

@@ -13,6 +13,8 @@ from modelyard.providers.spec import ServiceSpec
 from modelyard.providers.swarm import Swarm
 from modelyard.validation import Mistake, describe, mistakes_in
 
+SETTINGS = ("name", "swarm", "resolveImage", "login", "adopt", "ignoreDrift", "drain")  # inputs beside the spec
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -24,10 +26,10 @@ class Inputs:
 
 def keys_for(spec: Mapping[str, Any]) -> list[str]:
     """Pulumi wants the keys before the values are known."""
-    return [*{"name", "swarm", "env", "resolveImage", "login", "secretParts", "keyId", "adopt", "ignoreDrift", *spec}]
+    return [*{*SETTINGS, "env", "secretParts", "keyId", *spec}]
 
 
-async def resolve(name: str, spec: Mapping[str, Any], swarm: Swarm, switches: Mapping[str, bool]) -> Inputs:
+async def resolve(name: str, spec: Mapping[str, Any], swarm: Swarm, options: Mapping[str, Any]) -> Inputs:
     known, unknown, secret, dependencies = {}, {}, set[str](), set[pulumi.Resource]()
     for field, value in spec.items():
         if not _holds_output(value):
@@ -52,7 +54,7 @@ async def resolve(name: str, spec: Mapping[str, Any], swarm: Swarm, switches: Ma
         "resolveImage": None if swarm.resolve_image == "changed" else swarm.resolve_image,
         "secretParts": parts or None,
         "keyId": hash_key and ownership.key_id(hash_key),
-        **{switch: True for switch, is_on in switches.items() if is_on},
+        **{option: value for option, value in options.items() if value},
     }
     concealed = secrecy.wrap_parts(form, parts, pulumi.Output.secret) | {"login": login and pulumi.Output.secret(login)}
     plain = {key: value for key, value in (form | settings | {"login": login}).items() if value is not None}

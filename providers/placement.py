@@ -30,13 +30,26 @@ def obstacle(spec: ServiceSpec, nodes: list[Json], others: list[Json]) -> str | 
     active = [node for node in nodes if is_active(node)]
     if not active or not spec.replicas:
         return None
-    matching = [node for node in active if all(_satisfies(node, rule) for rule in spec.placement.constraints)]
+    matching = [node for node in active if meets(node, spec.placement.constraints)]
     if not matching:
         return f"no suitable node: none meets {', '.join(spec.placement.constraints)}. Label one, or change the rule"
-    fitting = [node for node in matching if not _shortage(spec, node)]
-    if not fitting:
+    if not (fitting := hosts(spec, nodes)):
         return f"no suitable node (insufficient resources): {_shortage(spec, matching[0])}"
-    return _old_engine(spec, fitting) or _no_room_to_start_first(spec, fitting, others)
+    faults = [engine_fault(node) for node in fitting] if spec.reservations.generic else []
+    return next(filter(None, faults), None) or _no_room_to_start_first(spec, fitting, others)
+
+
+def hosts(spec: ServiceSpec, nodes: list[Json]) -> list[Json]:
+    """The nodes that Swarm could place it on, if they were empty."""
+    return [
+        node
+        for node in nodes
+        if is_active(node) and meets(node, spec.placement.constraints) and not _shortage(spec, node)
+    ]
+
+
+def meets(node: Json, constraints: list[str]) -> bool:
+    return all(_satisfies(node, rule) for rule in constraints)
 
 
 def _satisfies(node: Json, constraint: str) -> bool:
@@ -69,15 +82,14 @@ def _shortage(spec: ServiceSpec, node: Json) -> str | None:
     return None
 
 
-def _old_engine(spec: ServiceSpec, nodes: list[Json]) -> str | None:
-    for node in nodes if spec.reservations.generic else []:
-        version = node["Description"]["Engine"]["EngineVersion"]
-        numbers = tuple(int(number) for number in re.findall(r"\d+", version)[:3])
-        if numbers and numbers < _KEEPS_GPU_TASKS:
-            return (
-                f"{node['Description']['Hostname']} runs Docker Engine {version}, which evicts tasks that hold a GPU. "
-                "Upgrade it to 23.0.2 or later"
-            )
+def numbers_in(version: str) -> tuple[int, ...]:
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
+
+
+def engine_fault(node: Json) -> str | None:
+    name, version = node["Description"]["Hostname"], node["Description"]["Engine"]["EngineVersion"]
+    if numbers_in(version) and numbers_in(version) < _KEEPS_GPU_TASKS:
+        return f"{name} runs Docker Engine {version}, which evicts tasks that hold a GPU. Upgrade it to 23.0.2 or later"
     return None
 
 

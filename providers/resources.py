@@ -13,6 +13,7 @@ from modelyard.errors import ModelyardError
 from modelyard.providers import inputs, outcomes, update
 from modelyard.providers.base import engine_for, is_same_swarm
 from modelyard.providers.content import ConfigProvider, SecretProvider, check_size, hashed_name
+from modelyard.providers.drain import Drain
 from modelyard.providers.engine import Json, Refusal
 from modelyard.providers.network import NetworkProvider
 from modelyard.providers.record import digest_of
@@ -44,10 +45,12 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
         attempts: int = 3,
         adopt: bool = False,
         ignore_drift: bool = False,
+        drain: Drain | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         """`attempts` is how often a task may fail before that counts as a crash loop."""
-        resolved = asyncio.create_task(inputs.resolve(name, spec, swarm, {"adopt": adopt, "ignoreDrift": ignore_drift}))
+        options = {"adopt": adopt, "ignoreDrift": ignore_drift, "drain": drain and drain.model_dump()}
+        resolved = asyncio.create_task(inputs.resolve(name, spec, swarm, options))
 
         async def value_of(key: str) -> Any:
             return (await resolved).for_pulumi.get(key)

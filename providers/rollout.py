@@ -128,7 +128,8 @@ def _progress(unready: list[Json], count: str) -> Verdict:
     if not unready:
         return Verdict("progressing", count)
     state = unready[0]["Status"]["State"]
-    return Verdict("progressing", f"{count}, {_WORDS.get(state, 'starting a task')}", unready[0])
+    words = "running" if state == "running" and "JobIteration" in unready[0] else _WORDS.get(state, "starting a task")
+    return Verdict("progressing", f"{count}, {words}", unready[0])
 
 
 def _restart_condition(spec: ServiceSpec) -> str:

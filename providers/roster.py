@@ -6,6 +6,7 @@ Each service depends on the roster, which frees those first.
 
 from pulumi import dynamic
 
+from modelyard.providers import companions
 from modelyard.providers.base import NAMESPACE, OWNER, SwarmProvider, is_ours, labels_of
 from modelyard.providers.engine import Engine, Json, Refusal
 from modelyard.providers.service import remove_service
@@ -32,6 +33,7 @@ class RosterProvider(SwarmProvider):
             dropped |= {live["Spec"]["Name"] for live in engine.get("/services", label=f"{NAMESPACE}={stack}")}
         for name in dropped:
             remove_service(engine, name, state)
+        companions.remove(engine, wanted["swarm"]["owner"], dropped)
         return {}
 
     def observe(self, engine: Engine, state: Json) -> dynamic.ReadResult:
@@ -50,3 +52,4 @@ class RosterProvider(SwarmProvider):
 
     def remove(self, engine: Engine, state: Json) -> None:
         """Pulumi has deleted the services by now."""
+        companions.remove(engine, state["swarm"]["owner"], state["services"])

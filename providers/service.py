@@ -11,11 +11,10 @@ from modelyard.providers.base import SwarmProvider, engine_for, find_ours, is_sw
 from modelyard.providers.content import REFERENCES, references, sweep
 from modelyard.providers.cost import Cost
 from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.providers.inputs import SETTINGS
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import was_rolled_back
 from modelyard.providers.wire import dig
-
-_SETTINGS = ("name", "swarm", "resolveImage", "login", "adopt", "ignoreDrift")
 
 
 class ServiceProvider(SwarmProvider):
@@ -30,12 +29,12 @@ class ServiceProvider(SwarmProvider):
 
     def outputs(self, wanted: Json) -> Json:
         followed = wanted["image"] if wanted.get("resolveImage") == "always" else None
-        return {key: wanted[key] for key in _SETTINGS if key in wanted} | {"followedImage": followed}
+        return {key: wanted[key] for key in SETTINGS if key in wanted} | {"followedImage": followed}
 
     def check(self, _olds: Json, news: Json) -> dynamic.CheckResult:
-        if news.get("resolveImage") == "always" and not pulumi.contains_unknowns(news) and "@" not in news["image"]:
+        if not pulumi.contains_unknowns(news):
             with self._one_line_errors(news):
-                news = news | {"image": _newest(news, _olds.get("image", ""))}
+                news = following(news, _olds.get("image", ""))
         return dynamic.CheckResult(news, [])
 
     def diff(self, _id: str, _olds: Json, _news: Json) -> dynamic.DiffResult:
@@ -56,7 +55,7 @@ class ServiceProvider(SwarmProvider):
         if state.get("ignoreDrift"):
             return dynamic.ReadResult(state["name"], outputs)
         form, record = update.declared_spec(engine, live).form(), record_in(live["Spec"])
-        settings = _concealed({key: state[key] for key in _SETTINGS if key in state})
+        settings = _concealed({key: state[key] for key in SETTINGS if key in state})
         inputs = settings | secrecy.wrap_parts(form, record.secret_parts(form), wrap_rpc_secret)
         inputs |= {"secretParts": record.secret or None, "keyId": record.key or None}
         return dynamic.ReadResult(state["name"], outputs, inputs)
@@ -106,9 +105,11 @@ def _sweep_after(engine: Engine, before: Json, properties: Json) -> None:
     sweep(engine, properties["swarm"]["owner"], kinds)
 
 
-def _newest(inputs: Json, last: str) -> str:
-    """A registry that is down must not move a service off its digest."""
+def following(inputs: Json, last: str) -> Json:
+    """Under `resolveImage: always`, with the tag's newest digest. A registry that is down must not move a service."""
     image: str = inputs["image"]
+    if inputs.get("resolveImage") != "always" or "@" in image:
+        return inputs
     with contextlib.suppress(Refusal):
-        return f"{image}@{images.digest_in_registry(engine_for(inputs), image, inputs.get('login'))}"
-    return last if last.startswith(f"{image}@") else image
+        last = f"{image}@{images.digest_in_registry(engine_for(inputs), image, inputs.get('login'))}"
+    return inputs | {"image": last if last.startswith(f"{image}@") else image}

@@ -9,6 +9,7 @@ from modelyard.providers import images, ownership, placement
 from modelyard.providers.base import OWNER, claim
 from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
+from modelyard.providers.drain import Drain, with_drain, without_drain
 from modelyard.providers.engine import Engine, Json, Refusal
 from modelyard.providers.record import RECORD, record_for, record_in
 from modelyard.providers.rules import LABEL_PREFIX, with_safe_defaults, without_safe_defaults
@@ -38,8 +39,8 @@ def with_network_names(engine: Engine, raw_spec: Json) -> Json:
 
 
 def declared_spec(engine: Engine, live: Json) -> ServiceSpec:
-    """The live service as a program would declare it: without our labels or the digest that we added."""
-    spec, record = from_engine(with_network_names(engine, live["Spec"])), record_in(live["Spec"])
+    """The live service as a program would declare it: without our labels, or the digest or drain that we added."""
+    spec, record = without_drain(from_engine(with_network_names(engine, live["Spec"]))), record_in(live["Spec"])
     labels = {name: value for name, value in spec.labels.items() if not name.startswith(LABEL_PREFIX)}
     image = record.image if spec.image == record.pinned else spec.image
     declared = spec.model_copy(update={"labels": labels, "image": image})
@@ -53,7 +54,8 @@ def plan(engine: Engine, inputs: Json, *, is_successor: bool = False) -> Change:
     _check_api(engine, inputs)
     raw_before = with_network_names(engine, live["Spec"]) if live else None
     before = from_engine(raw_before) if raw_before else None
-    after = _spec_to_run(engine, inputs, before)
+    drain = Drain.model_validate(inputs["drain"]) if inputs.get("drain") else None
+    after = with_drain(_spec_to_run(engine, inputs, before), drain, before)
 
     check_volumes(engine, after, before)
     cost = cost_of(before, after)

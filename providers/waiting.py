@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +18,6 @@ from modelyard.units import SECOND, format_duration
 
 _STUCK_FOR = 10  # seconds: long enough for another service of this run to give up its GPU
 _UNREACHABLE_FOR = 60  # a long load should outlast a dropped connection
-_LOG_EVERY = 30
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Watch:
 
 async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | None:
     """Returns what went wrong, or None. It never writes, so a task that is loading goes on past the deadline."""
-    since, reported = watch.engine.now(), None
+    since, reported, quoted = watch.engine.now(), None, list[str]()
     started = moving_at = reached_at = logged_at = time.monotonic()
     verdict = Verdict("progressing", "no answer from the daemon")
     while True:
@@ -53,10 +53,17 @@ async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | No
             return await asyncio.to_thread(_explain, watch.engine, late + fix, verdict.task)
         if verdict.reason != reported:
             report(reported := verdict.reason)
-        elif verdict.task and verdict.task["Status"]["State"] == "starting" and now - logged_at > _LOG_EVERY:
-            lines, logged_at = await asyncio.to_thread(_last_lines, watch.engine, verdict.task, 1), now
-            report(": ".join([verdict.reason, *lines]))
+        elif verdict.task and now - logged_at > _log_interval(verdict.task):
+            lines, logged_at = await asyncio.to_thread(last_lines, watch.engine, verdict.task, 1), now
+            if lines != quoted:
+                report(": ".join([verdict.reason, *(quoted := lines)]))
         await asyncio.sleep(0.25 if now - started < 30 else 1)
+
+
+def _log_interval(task: Json) -> float:
+    """A model that loads and a job that runs say in their logs how far they are."""
+    state = task["Status"]["State"]
+    return 30 if state == "starting" else 2 if state == "running" and "JobIteration" in task else math.inf
 
 
 def _look(watch: Watch, since: datetime) -> Verdict:
@@ -89,11 +96,13 @@ def without_lost(engine: Engine, tasks: list[Json]) -> list[Json]:
 
 def _explain(engine: Engine, reason: str, task: Json | None) -> str:
     lines = [f"{reason}."]
+    if task and "JobIteration" in task and len(nodes := engine.get("/nodes")) > 1:
+        lines += [f"  node: {node['Description']['Hostname']}" for node in nodes if node["ID"] == task.get("NodeID")]
     if task and (task["Status"].get("Err") or task["Status"]["State"] == "complete"):
         lines.append(f"  error: {rollout.task_error(task)}")
     if task and dig(task, "Status.ContainerStatus.ContainerID"):
         lines += [f"  health check: {line}" for line in _health_output(engine, task)]
-        lines += [f"  log: {line}" for line in _last_lines(engine, task, 10)]
+        lines += [f"  log: {line}" for line in last_lines(engine, task, 10)]
     return "\n".join(lines)
 
 
@@ -106,7 +115,7 @@ def _health_output(engine: Engine, task: Json) -> list[str]:
     return []
 
 
-def _last_lines(engine: Engine, task: Json, count: int) -> list[str]:
+def last_lines(engine: Engine, task: Json, count: int) -> list[str]:
     has_terminal = bool(dig(task, "Spec.ContainerSpec.TTY"))
     try:
         found = list(logs.lines(engine, f"/tasks/{task['ID']}", has_terminal=has_terminal, timeout=10, tail=count))

@@ -1,7 +1,7 @@
-# What `make demo` deploys. The image and the weights are the sandbox's.
+# What `make demo` deploys. The sandbox has its own image and weights, and only advertises the card.
 swarm: {}
 site:
-  gpu: {kind: GPU}
+  gpu: {kind: GPU, product: rtx-4090}
   weights: /run/weights
 edge:
   host: localhost
@@ -12,9 +12,8 @@ edge:
     demo: {key: {secret: demoKey}}
 models:
   chat:
-    engine: llama.cpp
+    model: smollm2-135m@1
     image: localhost:5000/llama.cpp:b9222
     weights: smollm2/model.gguf
-    context: 2048
     gpus: 1
     memory: {reserve: 512M, limit: 2G}

@@ -9,6 +9,8 @@ import yaml
 
 from modelyard import project
 from modelyard.commands.render import check
+from modelyard.plan.stack import resolve_model
+from tests import hub
 
 REPOSITORY = Path(__file__).parents[1]
 DIGEST = "sha256:" + "ab" * 32
@@ -43,6 +45,10 @@ models:
     memory: {{reserve: 80G, limit: 96G}}
     placement: [node.labels.gpu.inference == true]
 """
+ENTRY = {
+    "source": {"repository": hub.REPOSITORY, "revision": hub.COMMIT},
+    "variants": [{"id": "only", "engine": "vllm", "image": "server:1"}],
+}
 
 
 def write(root, files):
@@ -60,6 +66,17 @@ def load(root, text=STORY):
 
 def problems(root):
     return "\n".join(check(root, "prod")["problems"])
+
+
+def with_model(root, site=None, others=None, **model):
+    models = {"chat": model} | (others or {})
+    return write(
+        root, {"stacks/prod.yaml": {"swarm": {}, "site": {"weights": "/srv"} | (site or {}), "models": models}}
+    )
+
+
+def resolved(root, site=None, **model):
+    return resolve_model(project.load(with_model(root, site, **model), "prod"), "chat")
 
 
 def with_application(root, files, stack=None, **settings):

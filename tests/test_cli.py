@@ -21,7 +21,8 @@ def test_validate_reports_each_stack_from_anywhere_in_the_project(tmp_path):
     write(tmp_path, {"stacks/prod.yaml": STORY, "stacks/dev.yaml": "swarn: {}"})
     result = modelyard("validate", "--json", cwd=tmp_path / "stacks")
     mistake = "stacks/dev.yaml:1: swarn: unknown key. Did you mean 'swarm'?"
-    stacks = {"dev": {"problems": [mistake], "notes": []}, "prod": {"problems": [], "notes": []}}
+    note = "Model big: its fit is unchecked, because its engine is custom."
+    stacks = {"dev": {"problems": [mistake], "notes": []}, "prod": {"problems": [], "notes": [note]}}
     assert (result.returncode, json.loads(result.stdout)) == (1, {"valid": False, "stacks": stacks})
     assert modelyard("validate", "--stack", "prod", cwd=tmp_path).returncode == 0
     assert "Did you mean 'prod'?" in modelyard("validate", "--stack", "prdo", cwd=tmp_path).stderr
@@ -69,4 +70,4 @@ def test_init_gives_each_stack_its_own_key_and_overwrites_nothing(tmp_path):
 def test_without_root_the_sandbox_says_what_to_do_instead(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(ModelyardError, match=r"(?s)The sandbox needs .*docker swarm init"):
-        outside.run_in_sandbox(["true"])
+        outside.run_in_sandbox(["true"], gpus=1)

@@ -1,6 +1,7 @@
 """`diff`, `drift` and `apply`: the Pulumi program, driven through the Automation API."""
 
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ from modelyard.commands.report import Action, Change, Diff
 from modelyard.differences import SECRET, differences
 from modelyard.errors import ModelyardError
 from modelyard.process import require_pulumi
-from modelyard.project import StackFile
+from modelyard.project import DRAFT, StackFile
 from modelyard.providers.cost import Cost
 
 Events = list[automation.EngineEvent]
@@ -25,7 +26,8 @@ _NOISE = ("update failed", "preview failed", "an unhandled error occurred")
 
 def preview(file: StackFile) -> Diff:
     events: Events = []
-    with _stack(file, events, {}) as stack:
+    with tempfile.NamedTemporaryFile(buffering=0) as draft, _stack(file, events, {DRAFT: draft.name}) as stack:
+        draft.write(file.draft or b"")
         stack.preview(refresh=True, diff=True, on_event=events.append)
     return _diff(events)
 

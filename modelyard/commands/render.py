@@ -4,12 +4,18 @@ from pathlib import Path
 from typing import Any
 
 from modelyard import project
+from modelyard.commands.planning import naming
 from modelyard.differences import SECRET
 from modelyard.errors import ModelyardError, suggest
+from modelyard.plan import inference
+from modelyard.plan.document import Document
+from modelyard.plan.names import Names
 from modelyard.plan.stack import offline
 from modelyard.providers.rules import with_safe_defaults
 from modelyard.providers.secrecy import wrap_parts
 from modelyard.release import Release
+from modelyard.stackfile.schema import Stack, SwarmTarget
+from modelyard.stackfile.secrets import Secrets, references
 
 
 def check(root: Path, name: str) -> dict[str, list[str]]:
@@ -31,6 +37,15 @@ def render(file: project.StackFile, only: str | None) -> dict[str, Any]:
     return {release.name: _described(release) for release in ([releases[only]] if only else plan.releases)}
 
 
+def render_alone(plan: Document) -> dict[str, Any]:
+    """With no project and no catalog, as the one model of a stack named `plan`."""
+    stack = Stack(swarm=SwarmTarget(), site=plan.site, models={plan.release.name: plan.release.model})
+    secrets = Secrets({reference: b"unknown" for _, reference in references(stack)}, are_real=False)
+    with naming("The plan"):
+        release = inference.release(Names("plan"), stack, [plan.release], secrets)
+    return {release.name: _described(release)}
+
+
 def _described(release: Release) -> dict[str, Any]:
     parts = {
         "commit": release.commit,
@@ -38,6 +53,7 @@ def _described(release: Release) -> dict[str, Any]:
             name: wrap_parts(with_safe_defaults(service.spec).form(), service.secret_parts, lambda _: SECRET)
             for name, service in release.services.items()
         },
+        "drain": {name: service.drain.model_dump() for name, service in release.services.items() if service.drain},
         "networks": {name: {k: v for k, v in settings.items() if v} for name, settings in release.networks.items()},
         "secrets": list(release.secrets),
         "configs": list(release.configs),

@@ -33,11 +33,12 @@ def release(names: Names, stack: Stack, edge: Edge, secrets: Secrets, hash_key: 
 def _policy(names: Names, stack: Stack, edge: Edge) -> dict[str, Any]:
     """All that the gate knows and that is not secret, so a diff can show it."""
     urls = {slug(name): f"http://{names.model(name)}:{model.port}" for name, model in stack.models.items()}
+    served = {name: model.served_name or name for name, model in stack.models.items()}
     return {
         "paths": traefik.INFERENCE_PATHS,
-        "models": {name: {"host": names.model(name), "route": slug(name)} for name in stack.models},
+        "models": {served[name]: {"host": names.model(name), "route": slug(name)} for name in stack.models},
         "clients": {
-            name: sorted(stack.models if client.models is None else set(client.models))
+            name: sorted({served[model] for model in (stack.models if client.models is None else client.models)})
             for name, client in edge.clients.items()
         },
         "routes": traefik.routes(names, edge, urls, stack.applications),

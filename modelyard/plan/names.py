@@ -26,6 +26,13 @@ class Names:
     def models_network(self) -> str:
         return f"{self.models}_private"
 
+    @property
+    def stamps_volume(self) -> str:
+        return f"{self.models}_checked_weights"
+
+    def hub_secret(self, name: str) -> str:
+        return f"{self.models}_hub-{name}"
+
     def model(self, name: str) -> str:
         return f"{self.models}_{slug(name)}"
 

@@ -4,10 +4,13 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from modelyard.catalog.repository import hub_of
 from modelyard.checkout import fetch
 from modelyard.errors import ModelyardError
-from modelyard.plan import allow, application, edge, inference, logins, route_labels
+from modelyard.plan import allow, application, edge, inference, logins, route_labels, sizing
+from modelyard.plan.document import Document
 from modelyard.plan.names import Names
+from modelyard.plan.resolve import Resolved, resolve
 from modelyard.project import StackFile
 from modelyard.release import Release
 from modelyard.stackfile.applications import Application
@@ -21,6 +24,7 @@ class Plan:
     edge: Release | None
     applications: dict[str, Release]  # by the application's name
     problems: dict[str, str]  # why each of the others is left as it is
+    documents: dict[str, Document]  # by the model's service
 
     @property
     def releases(self) -> list[Release]:
@@ -39,12 +43,15 @@ class Plan:
 def build(file: StackFile, secrets: Secrets, hash_key: str) -> Plan:
     """A mistake in the stack file's own sections is raised. One in an application stops only that application."""
     stack, names = file.stack, Names(file.name)
+    resolved = [resolve_model(file, name) for name in stack.models]
+    notes = tuple(note for model in resolved for note in check_model(file, model, secrets))
     with file.blaming():
-        models = inference.release(names, stack, secrets)
+        models = replace(inference.release(names, stack, resolved, secrets), notes=notes)
         front = edge.release(names, stack, stack.edge, secrets, hash_key) if stack.edge else None
 
     indexes = range(len(stack.applications))
-    plan = _for_each(Plan(models, front, {}, {}), file, indexes, lambda index: _render(file, index, secrets))
+    documents = {names.model(model.name): Document(release=model, site=stack.site) for model in resolved}
+    plan = _for_each(Plan(models, front, {}, {}, documents), file, indexes, lambda index: _render(file, index, secrets))
     rendered = {
         index: plan.applications[app.name]
         for index, app in enumerate(stack.applications)
@@ -52,6 +59,22 @@ def build(file: StackFile, secrets: Secrets, hash_key: str) -> Plan:
     }
     claimed = Counter(claim for release in rendered.values() for claim in _claims(release))
     return _for_each(plan, file, rendered, lambda index: _admit(file, index, rendered[index], claimed))
+
+
+def resolve_model(file: StackFile, name: str) -> Resolved:
+    with file.blaming("models", name):
+        return resolve(name, file.entry(name), file.stack.site, file.root)
+
+
+def check_model(file: StackFile, model: Resolved, secrets: Secrets) -> list[str]:
+    """Refuses a model that cannot fit. Returns what its user should know."""
+    site = file.stack.site
+    with file.blaming("models", model.name):
+        verdict = sizing.verdict_on(model, site.gpu, hub_of(site.hub, secrets), file.root)
+        sizing.require_fit(verdict)
+    is_news = verdict.fits is None and model.model.fit != "off" and model.model.gpus
+    notes = [*(model.origin.notes if model.origin else []), *([verdict.reason] if is_news else [])]
+    return [f"Model {model.name}: {note}." for note in notes]
 
 
 def _for_each(plan: Plan, file: StackFile, indexes: Iterable[int], step: Callable[[int], Release]) -> Plan:

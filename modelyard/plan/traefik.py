@@ -97,8 +97,8 @@ def routes(names: Names, edge: Edge, model_urls: Mapping[str, str], apps: Sequen
     front = _front_routers("public", edge.host, tls) | _front_routers(_INSIDE, names.edge, {"entryPoints": [_INSIDE]})
     routers = front | _model_routers(model_urls, [name for name in front if "service" not in front[name]])
     routers["ping"] = {"rule": "Path(`/ping`)", "entryPoints": ["ping"], "service": "ping@internal"}
-    services = {f"model-{route}": _service(url, "servers") for route, url in model_urls.items()}
-    services["gate"] = _service(_gate_url(names), "gate")
+    services = {f"model-{route}": _service(url, "fresh") for route, url in model_urls.items()}
+    services["gate"] = _service(_gate_url(names), "fresh")
     for app in apps:
         if route := app.route:
             routers[f"app-{app.release}"] = {"rule": f"Host(`{route.host}`)", "service": f"app-{app.release}", **tls}
@@ -108,7 +108,8 @@ def routes(names: Names, edge: Edge, model_urls: Mapping[str, str], apps: Sequen
     transports = {
         # Many servers close a connection after 5 idle seconds, and a request that meets the close is lost.
         "servers": {"forwardingTimeouts": {"idleConnTimeout": "3s", "responseHeaderTimeout": "0s"}},
-        "gate": {"maxIdleConnsPerHost": -1},  # an idle connection would keep an old gate from ending
+        # A connection that is kept would bring requests to a task that Swarm is stopping, and keep it from ending.
+        "fresh": {"maxIdleConnsPerHost": -1},
     }
     middlewares = _middlewares(_gate_url(names))
     return {

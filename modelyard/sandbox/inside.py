@@ -17,8 +17,11 @@ from modelyard.sandbox.images import REGISTRY, images, push
 from modelyard.sandbox.weights import weights
 
 ADDRESS = "10.231.0.1"
-GPU = "GPU-00000000-0000-0000-0000-000000000001"
 WEIGHTS = Path("/run/weights")
+
+
+def card(number: int) -> str:
+    return f"GPU-00000000-0000-0000-0000-{number:012}"
 
 
 def start(command: Sequence[str | Path], log: Path, ready: Callable[[], object]) -> subprocess.Popen[bytes]:
@@ -36,7 +39,7 @@ def start(command: Sequence[str | Path], log: Path, ready: Callable[[], object])
     raise ModelyardError("\n".join([f"{log.stem} did not start:", *log.read_text().splitlines()[-10:]]))
 
 
-def start_daemon(folder: Path, prefix: Sequence[str] = (), **settings: Any) -> subprocess.Popen[bytes]:
+def start_daemon(folder: Path, prefix: Sequence[str] = (), gpus: int = 1, **settings: Any) -> subprocess.Popen[bytes]:
     """Starts a Docker daemon that keeps everything in `folder`, its socket included."""
     host = f"unix://{folder}/docker.sock"
     defaults = {
@@ -46,7 +49,7 @@ def start_daemon(folder: Path, prefix: Sequence[str] = (), **settings: Any) -> s
         "hosts": [host],
         "cgroup-parent": "/" + Path(os.environ["MODELYARD_SANDBOX"]).name,
         "registry-mirrors": [f"http://{REGISTRY}"],
-        "node-generic-resources": [f"GPU={GPU}"],
+        "node-generic-resources": [f"GPU={card(number + 1)}" for number in range(gpus)],
     }
     (folder / "daemon.json").write_text(json.dumps(defaults | settings))
     command = [*prefix, "dockerd", f"--config-file={folder}/daemon.json"]
@@ -65,7 +68,7 @@ def start_registry(folder: Path, address: str, **settings: Any) -> subprocess.Po
     return start(command, folder / "registry.log", lambda: httpx.get(f"http://{address}/", trust_env=False))
 
 
-def _set_up(box: Path) -> None:
+def _set_up(box: Path, gpus: int) -> None:
     run("mount", "-t", "tmpfs", "run", "/run")
     run("mount", "--bind", "--mkdir", "--read-only", weights(), WEIGHTS / "smollm2")
     run("ip", "link", "set", "lo", "up")
@@ -74,16 +77,16 @@ def _set_up(box: Path) -> None:
     start_registry(box, REGISTRY)
     for image in images():
         push(image)
-    start_daemon(box)
+    start_daemon(box, gpus=gpus)
     Path("/run/docker.sock").symlink_to(box / "docker.sock")  # where stack files expect it
     run("docker", "swarm", "init", "--advertise-addr", ADDRESS)
     (box / "state").mkdir()
     run("pulumi", "login", f"file://{box}/state")
 
 
-def _main(box: str, *command: str) -> None:
+def _main(box: str, gpus: str, *command: str) -> None:
     try:
-        _set_up(Path(box))
+        _set_up(Path(box), int(gpus))
         os.execvp(command[0], command)
     except ModelyardError as error:
         sys.exit(f"error: {error}")

@@ -22,7 +22,7 @@ You can instead:
   - or run this command as root in a Debian 12 virtual machine."""
 
 
-def run_in_sandbox(command: Sequence[str]) -> int:
+def run_in_sandbox(command: Sequence[str], gpus: int) -> int:
     """Returns the command's exit status."""
     if obstacle := _obstacle():
         raise ModelyardError(f"The sandbox {obstacle}\n{_INSTEAD}")
@@ -35,7 +35,9 @@ def run_in_sandbox(command: Sequence[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="modelyard-") as folder:
         box = Path(folder)
         try:
-            return _wait(subprocess.Popen([*_namespaces(), *_start_inside(box), *command], env=_environment(box)))
+            return _wait(
+                subprocess.Popen([*_namespaces(), *_start_inside(box), str(gpus), *command], env=_environment(box))
+            )
         finally:
             _remove_cgroups(box)
 

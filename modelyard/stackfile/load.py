@@ -12,8 +12,10 @@ from modelyard.yamltree import Node
 MAX_LAYERS = 16
 
 
-def read_layers(path: Path, root: Path, above: tuple[Path, ...] = ()) -> Node:
-    tree = _with_applications(yamltree.read(path, os.path.relpath(path, root)), root)
+def read_layers(path: Path, root: Path, draft: bytes | None = None, above: tuple[Path, ...] = ()) -> Node:
+    """`draft` stands in for the file's content."""
+    name = os.path.relpath(path, root)
+    tree = _with_applications(yamltree.parse(draft, name) if draft else yamltree.read(path, name), root)
     extends = tree.value.get("extends") if isinstance(tree.value, dict) else None
     if not extends or not isinstance(extends.value, str):
         return tree
@@ -25,7 +27,7 @@ def read_layers(path: Path, root: Path, above: tuple[Path, ...] = ()) -> Node:
         raise ModelyardError(f"{extends.place}: extends: {extends.value} leads back to this file. Break the circle.")
     if len(chain) == MAX_LAYERS:
         raise ModelyardError(f"{extends.place}: extends: goes past the limit of {MAX_LAYERS} files. Merge some.")
-    return overlay(read_layers(base, root, chain), tree)
+    return overlay(read_layers(base, root, None, chain), tree)
 
 
 def _with_applications(tree: Node, root: Path) -> Node:

@@ -1,17 +1,48 @@
 """An entry of the `models:` section."""
 
+import json
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from modelyard.providers.rules import RESOURCE_PREFIX, VISIBLE_DEVICES
-from modelyard.stackfile.values import AbsolutePath, Constraint, Image, PortNumber, RelativePath, SecretRef
+from modelyard.stackfile.values import AbsolutePath, Constraint, Digest, Image, PortNumber, RelativePath, SecretRef
 from modelyard.units import Duration, Size, parse_duration, parse_size
 from modelyard.validation import BRANCH, Mistake, Section, Text, matching
+from modelyard.yamltree import Integer, Real
 
 ModelName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9._:/-]*", "a name of letters, digits and . _ : / -")]
 VariableName = Annotated[str, matching(r"[^\s=]+", "a variable's name, as in NAME: value")]
 UrlPath = Annotated[str, matching(r"/\S*", "a path, such as /health, or a command as a list")]
+FlagName = Annotated[str, matching(r"-{0,2}[A-Za-z][\w.-]*", "a flag's name alone, as in max-num-seqs: 8")]
+EngineName = Literal["vllm", "sglang", "llama.cpp", "custom"]
+FitCheck = Annotated[
+    str,
+    matching(r"on|off|.+\.json", "on, off, or the path of a config.json"),
+    BeforeValidator(lambda value: ("on" if value else "off") if isinstance(value, bool) else value),
+]
+
+
+def is_gguf(path: str | None) -> bool:
+    return (path or "").lower().endswith(".gguf")
+
+
+def as_written(entry: dict[str, Any]) -> dict[str, Any]:
+    """An entry as JSON can hold it. A key with no value counts as absent."""
+    return {key: _keeping_spelling(value) for key, value in entry.items() if value is not None}
+
+
+def _keeping_spelling(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _keeping_spelling(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_keeping_spelling(item) for item in value]
+    if isinstance(value, Integer | Real):
+        return json.loads(str(value)) if str(value) == json.dumps(value) else str(value)
+    return value
+
+
+Flags = Annotated[dict[FlagName, Any], AfterValidator(_keeping_spelling)]
 
 
 def _branch(value: Any) -> str:
@@ -45,38 +76,76 @@ class Memory(Section):
 
 
 class Model(Section):
-    engine: Literal["llama.cpp", "custom"]
-    image: Image
-    """There is no default, so that upgrading modelyard never restarts a model."""
+    model: Annotated[str, matching(r"[\w.-]+(/[\w.-]+)?(@[\w.-]+)?", "NAME@VERSION, or ORG/NAME@COMMIT")] | None = None
+    """An entry of a catalog, as NAME@VERSION, or a Hugging Face repository, as ORG/NAME@COMMIT."""
+    catalog: Text | None = None
+    """A folder or a URL to take it from. Default: site.catalogs, then the built-in one."""
+    variant: Text | None = None
+    """Default: the entry's first that suits the engine and the site's GPU."""
+    hash: Digest | None = None
+    """Refuses the variant unless it has this hash."""
+    engine: EngineName | None = None
+    image: Image | None = None
     weights: RelativePath | None = None
-    """Under site.weights, and mounted read-only under /models. For llama.cpp, a GGUF file."""
+    """Weights that are already under site.weights. For llama.cpp, a GGUF file."""
+    files: list[RelativePath] = []
+    """The files to fetch from the repository, as names or patterns. For llama.cpp, the GGUF file comes first."""
+    task: Literal["chat", "embedding"] = "chat"
+    served_name: ModelName | None = None
+    """What callers put in `model`. Default: the entry's own name."""
     context: Annotated[int, Field(gt=0)] | None = None
-    """In tokens. Only for llama.cpp."""
+    """In tokens."""
+    flags: Flags = {}
+    """The engine's flags. true gives one alone, and false or null leaves it out."""
     command: list[Text] = []
     """Replaces the image's entrypoint."""
     args: list[Text] = []
+    """Follow the flags."""
     env: dict[VariableName, TextOrSecret] = {}
     port: PortNumber = 8000
     health: PathOrCommand = "/health"
     """A path that answers 2xx once the model can serve, or a command that exits with 0 then."""
-    gpus: Annotated[int, Field(ge=0)] = 0
+    gpus: Annotated[int, Field(ge=0, le=1024)] = 0
     memory: Memory = Memory()
     placement: list[Constraint] = []
     cache: AbsolutePath = "/root/.cache"
     """Where the model's own volume is mounted."""
     egress: bool = False
     """Lets the engine reach the outside, and with that lets programs on its node reach it without a key."""
+    fit: FitCheck = "on"
+    """`off` skips the memory check. The path of a config.json gives it the model's shape."""
+    drain: Duration | None = None
+    """How long running requests may take to finish when it stops. Default: 10m, or 0 if `health` is a command."""
+    overlap: bool = True
+    """Starts the new server before the old one stops, where there is room for both."""
     timeout: Duration = parse_duration("90m")
-    """How long `up` waits for it to load."""
+    """How long `up` waits for its weights, and then for it to load."""
     protect: bool = False
     """Refuses to remove or rename it."""
 
     @model_validator(mode="after")
+    def _says_what_to_run(self) -> Self:
+        if self.model:
+            return self
+        if not self.engine:
+            raise Mistake([], "needs `model`, such as qwen3-8b@1 (see `modelyard catalog list`), or an `engine`")
+        if key := next((key for key in ("catalog", "variant", "hash", "files") if getattr(self, key)), None):
+            raise Mistake([key], "means nothing without `model`. Add that, or remove this")
+        if self.engine in ("vllm", "sglang") and not self.weights:
+            raise Mistake([], f"{self.engine} needs `model`, or `weights`: a folder under site.weights")
+        return self
+
+    @model_validator(mode="after")
     def _suits_its_engine(self) -> Self:
-        if self.engine == "llama.cpp" and not (self.weights or "").lower().endswith(".gguf"):
+        is_fetched = self.model and not self.weights
+        if self.engine == "llama.cpp" and not is_fetched and not is_gguf(self.weights):
             raise Mistake(["weights"], "llama.cpp needs a GGUF file under site.weights, such as qwen/model.gguf")
+        if self.engine in ("vllm", "sglang") and is_gguf(self.weights):
+            raise Mistake(["weights"], f"{self.engine} needs a folder of safetensors. For GGUF, set engine: llama.cpp")
         if self.engine == "custom" and self.context:
             raise Mistake(["context"], "cannot be passed to a custom engine. Put its own flag in args")
+        if self.engine == "custom" and not self.image and not self.model:
+            raise Mistake(["image"], "is required. Add it")
         return self
 
     @model_validator(mode="after")

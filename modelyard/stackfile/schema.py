@@ -8,7 +8,8 @@ from modelyard.errors import suggest
 from modelyard.stackfile.applications import Application
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.models import Model, ModelName
-from modelyard.stackfile.values import AbsolutePath, SecretRef, slug
+from modelyard.stackfile.values import AbsolutePath, Constraint, Image, SecretRef, Url, slug
+from modelyard.units import Size
 from modelyard.validation import Mistake, Section, Text, matching
 
 DockerHost = Annotated[
@@ -41,13 +42,40 @@ class Gpu(Section):
     kind: Annotated[str, matching(r"[A-Za-z][\w-]*", "a name such as GPU")] = "GPU"
     """The generic resource that the nodes advertise their cards as."""
     product: Text | None = None
-    """Recorded as a label on each model that reserves one."""
+    """Such as rtx-4090 or h100-80gb. It chooses a catalog's variants, and gives `fit` the card's memory."""
+    memory: Size = 0
+    """Of one card, as nvidia-smi reports it. Only for a product that modelyard does not know."""
+    placement: list[Constraint] = []
+    """For the models that reserve a GPU."""
+
+    @model_validator(mode="after")
+    def _has_a_unit(self) -> Self:
+        if 0 < self.memory < 2**30:
+            raise Mistake(["memory"], "is under 1G. Add the unit, as in 24G or 24564M")
+        return self
+
+
+class Hub(Section):
+    """Where weights are fetched from."""
+
+    endpoint: Url = "https://huggingface.co"
+    token: SecretRef | None = None
+    ca_certificate: SecretRef | None = None
+    """The root that a private mirror's certificate is signed by."""
+    proxy: Url | None = None
+    image: Image | None = None
+    """Runs the job that fetches and checks weights: any image with python3, 3.11 or later. Default: the gate's."""
 
 
 class Site(Section):
     gpu: Gpu = Gpu()
     weights: AbsolutePath | None = None
     """The folder, on the nodes, that holds the models' weights."""
+    hub: Hub = Hub()
+    mirror: Annotated[str, matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry, such as example.com/mirror")] = ""
+    """Stands in for the registry of each model's image that the stack file does not name itself."""
+    catalogs: list[Text] = []
+    """Folders or URLs, searched before the built-in catalog."""
 
 
 class Stack(Section):
@@ -69,9 +97,12 @@ class Stack(Section):
     @model_validator(mode="after")
     def _models_fit_the_site(self) -> Self:
         first_by_slug: dict[str, str] = {}
+        first_by_served_name: dict[str, str] = {}
         for name, model in self.models.items():
             if (first := first_by_slug.setdefault(slug(name), name)) != name:
                 raise Mistake(["models", name], f"would get the same service name as '{first}'. Rename one of them")
+            if (first := first_by_served_name.setdefault(model.served_name or name, name)) != name:
+                raise Mistake(["models", name], f"would be served under the same name as '{first}'. Change one of them")
             if model.weights and not self.site.weights:
                 raise Mistake(["models", name, "weights"], "needs a folder to be under. Set site.weights")
         return self

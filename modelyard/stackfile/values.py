@@ -28,6 +28,8 @@ Constraint = Annotated[
 ObjectName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name of letters, digits and _ . -")]
 PortNumber = Annotated[int, Field(ge=1, le=65535)]
 AbsolutePath = Annotated[str, matching(rf"(/{_FOLDER})+/?", "an absolute path, such as /srv/llm/models")]
+Url = Annotated[str, matching(r"https?://[^\s/@]+(/\S*)?", "an http:// or https:// address, with no password in it")]
+Digest = Annotated[str, matching(r"sha256:[0-9a-f]{64}", "sha256: and 64 hex digits")]
 RelativePath = Annotated[str, matching(rf"{_FOLDER}(/{_FOLDER})*/?", "a path under site.weights, such as qwen")]
 
 

@@ -32,7 +32,7 @@ def site(tmp_path):
 
 @pytest.fixture(scope="session")
 def other_daemon(tmp_path_factory):
-    """A second host, in its own network namespace, whose daemon also listens for TLS."""
+    """A second host, with two GPUs and its own network namespace, whose daemon also listens for TLS."""
     folder = tmp_path_factory.mktemp("d")
     certificate, key = self_signed(OTHER_ADDRESS)
     for name, content in {"ca.pem": certificate, "cert.pem": certificate, "key.pem": key}.items():
@@ -48,7 +48,7 @@ def other_daemon(tmp_path_factory):
         run("ip", *command.split())
     tls = {f"tls{flag}": str(folder / f"{name}.pem") for flag, name in [("cacert", "ca"), ("cert",) * 2, ("key",) * 2]}
     hosts = [f"unix://{folder}/docker.sock", f"tcp://{OTHER_ADDRESS}:2376"]
-    daemon = start_daemon(folder, ["nsenter", "--net=/run/netns/other"], hosts=hosts, tlsverify=True, **tls)
+    daemon = start_daemon(folder, ["nsenter", "--net=/run/netns/other"], gpus=2, hosts=hosts, tlsverify=True, **tls)
     yield folder
     daemon.terminate()
     daemon.wait()

@@ -77,14 +77,19 @@ def running(script, **spec):
     return idle(command=["sh", "-c", script], **spec)
 
 
+def is_draining(container_id):
+    process = inspect(container_id, "container")["State"]["Pid"]
+    return Path(f"/proc/{process}/stat").read_text().split()[2] == "T"
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
 
 
-def publish_image(reference, content):
+def publish_image(reference, content, base=BUSYBOX):
     """Pushes a new image under the reference, and leaves no copy on the daemon."""
-    docker("build", "--quiet", "--tag", reference, "-", input=f"FROM {BUSYBOX}\nLABEL content={content}\n")
+    docker("build", "--quiet", "--tag", reference, "-", input=f"FROM {base}\nLABEL content={content}\n")
     docker("push", "--quiet", reference)
     docker("image", "rm", reference)
 
@@ -196,14 +201,14 @@ class Site(Project):
     def service(self, model):
         return f"{self.name}-models_{model}"
 
-    def add_edge(self, **clients):
+    def add_edge(self, host="localhost", **clients):
         tls = {"certificate": {"file": "tls.crt"}, "key": {"file": "tls.key"}}
-        self.stack["edge"] = {"host": "localhost", "port": free_port(), "tls": tls, "clients": clients}
+        self.stack["edge"] = {"host": host, "port": free_port(), "tls": tls, "clients": clients}
         self.traefik, self.gate = f"{self.name}-edge_traefik", f"{self.name}-edge_gate"
         self.renew_certificate()
 
     def renew_certificate(self):
-        self.certificate, key = self_signed("localhost")
+        self.certificate, key = self_signed(self.stack["edge"]["host"])
         (self.folder / "tls.crt").write_text(self.certificate)
         (self.folder / "tls.key").write_text(key)
 
@@ -213,7 +218,7 @@ class Site(Project):
 
     def client(self, key=None, **options):
         return httpx.Client(
-            base_url=f"https://localhost:{self.stack['edge']['port']}",
+            base_url="https://{host}:{port}".format(**self.stack["edge"]),
             verify=ssl.create_default_context(cadata=self.certificate),
             headers={"Authorization": f"Bearer {key}"} if key else {},
             timeout=120,

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from modelyard.sandbox.inside import GPU
+from modelyard.sandbox.inside import card
 from tests.live.harness import BUSYBOX, container, container_spec, docker, idle, inspect, tasks, until, update_state
 
+GPU = card(1)
 with_the_gpu = pytest.mark.xdist_group("gpu")
 
 

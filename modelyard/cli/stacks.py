@@ -1,37 +1,17 @@
-"""The `modelyard` command. Each subcommand imports what it needs, so that `--help` is quick."""
+"""The subcommands that start, check, drive and observe a stack."""
 
 import json
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from modelyard.cli.common import ExpectRevision, Json, PlanFile, Stack, load, print_json, print_json_or_yaml, save, up
 from modelyard.errors import ModelyardError
 
-if TYPE_CHECKING:
-    from modelyard.project import StackFile
-
-app = typer.Typer(help="Self-hosted LLM inference from Git.", no_args_is_help=True, pretty_exceptions_enable=False)
-sandbox = typer.Typer(help="A private, throwaway Swarm.", no_args_is_help=True)
-app.add_typer(sandbox, name="sandbox")
-
-Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
-Stack = Annotated[str | None, typer.Option(help="Default: the project's only stack.")]
-
-
-def _load(stack: str | None) -> "StackFile":
-    from modelyard import project
-
-    root = project.find_root(Path.cwd())
-    if not stack and len(names := project.stack_names(root)) > 1:
-        raise ModelyardError(f"The project has several stacks. Name one with --stack: {', '.join(names)}.")
-    return project.load(root, stack or names[0])
-
-
-def _print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+app = typer.Typer()
 
 
 @app.command()
@@ -60,7 +40,7 @@ def validate(
     results = {name: check(root, name) for name in ([stack] if stack else stack_names(root))}
     is_valid = not any(result["problems"] for result in results.values())
     if as_json:
-        _print_json({"valid": is_valid, "stacks": results})
+        print_json({"valid": is_valid, "stacks": results})
     for name, result in {} if as_json else results.items():
         for line in [*(f"note: {note}" for note in result["notes"]), *result["problems"]]:
             print(line, file=sys.stderr)
@@ -69,31 +49,59 @@ def validate(
 
 
 @app.command()
+def doctor(stack: Stack = None, as_json: Json = False) -> None:
+    """Check the target's Engine, GPU setup, disks and ports, and the certificate. Exits with 1 on a fault."""
+    from modelyard.doctor.examine import examine
+
+    report = examine(load(stack))
+    is_ready = all(finding.status != "fail" for findings in report.values() for finding in findings)
+    if as_json:
+        print_json({"ok": is_ready, "checks": [{"on": on, **vars(it)} for on, found in report.items() for it in found]})
+    for subject, findings in {} if as_json else report.items():
+        print(subject)
+        for finding in findings:
+            print(f"  {finding.status:4}  {finding.check}: {finding.text}", *finding.lines, sep="\n" + " " * 10)
+    sys.exit(0 if is_ready else 1)
+
+
+@app.command()
 def render(
     application: Annotated[str | None, typer.Argument(help="Or `models` or `edge`. Default: all.")] = None,
     stack: Stack = None,
+    plan: PlanFile = None,
     as_json: Json = False,
 ) -> None:
     """Print the service specs that would run, with no target, state or secret."""
-    import yaml
+    from modelyard import project
+    from modelyard.commands import releases, render
+    from modelyard.plan import document
 
-    from modelyard.commands import render
-
-    releases = json.dumps(render.render(_load(stack), application), indent=2)
-    print(releases if as_json else yaml.safe_dump(json.loads(releases), sort_keys=False, allow_unicode=True))
+    if not plan:
+        print_json_or_yaml(render.render(load(stack), application), as_json)
+    elif ((planned := document.read(plan)).base and project.root_above(Path.cwd())) or stack:
+        print_json_or_yaml(render.render(releases.with_plan(load(stack), planned), application or "models"), as_json)
+    else:
+        print_json_or_yaml(render.render_alone(planned), as_json)
 
 
 @app.command()
 def diff(
     stack: Stack = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Compare with a commit, not the target.")] = None,
+    plan: PlanFile = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Report for a pull request.")] = False,
     as_json: Json = False,
 ) -> None:
     """Show what `apply` would change, and what that costs. Exits with 2 if anything would."""
-    from modelyard.commands import compare, deploy
+    from modelyard.commands import compare, deploy, releases
+    from modelyard.plan import document
 
-    file = _load(stack)
+    if plan and base:
+        raise ModelyardError(
+            "--plan and --base do not go together. Run `modelyard plan --emit`, then diff with --base."
+        )
+    planned = plan and document.read(plan)
+    file = releases.with_plan(load(stack), planned) if planned else load(stack)
     found = compare.against(file.root, file.name, base) if base else deploy.preview(file)
     print(json.dumps(found.as_json(), indent=2) if as_json else found.as_markdown() if markdown else found.as_text())
     sys.exit(2 if found else 0)
@@ -108,17 +116,24 @@ def drift(stack: Stack = None, as_json: Json = False) -> None:
 @app.command()
 def apply(
     stack: Stack = None,
+    plan: PlanFile = None,
+    expect_revision: ExpectRevision = None,
     retry: Annotated[bool, typer.Option("--retry", help="Send specs that Swarm has rolled back.")] = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Accept another Swarm than the one in state.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Deploy, heal drift, and wait until all is healthy."""
-    from modelyard.commands import deploy
+    """Deploy, heal drift, and wait until all is healthy. A plan is first written into the stack file."""
+    from modelyard.commands import releases
+    from modelyard.plan import document
 
-    switches = {"MODELYARD_RETRY": retry, "MODELYARD_REBUILD": rebuild}
-    done = deploy.apply(_load(stack), switches, lambda line: print(line, file=sys.stderr if as_json else sys.stdout))
-    if as_json:
-        _print_json({key: done.as_json()[key] for key in ("changed", "changes")})
+    if expect_revision is not None and not plan:
+        raise ModelyardError("--expect-revision is about one release. Give --plan too.")
+    planned, file = plan and document.read(plan), load(stack)
+    if planned:
+        file = releases.for_apply(file, planned)
+        releases.expect_revision(file, planned.release.name, expect_revision)
+        save(file)
+    up(file, as_json, retry=retry, rebuild=rebuild)
 
 
 @app.command()
@@ -126,9 +141,9 @@ def status(stack: Stack = None, as_json: Json = False) -> None:
     """Show each service's health. Exits with 1 unless all are healthy or on their way."""
     from modelyard.commands import observe
 
-    found = observe.status(_load(stack))
+    found = observe.status(load(stack))
     if as_json:
-        _print_json({"services": [vars(health) for health in found]})
+        print_json({"services": [vars(health) for health in found]})
     else:
         width = max((len(health.name) for health in found), default=0)
         rows = [f"{health.name:{width}}  {health.state:11}  {health.detail}".rstrip() for health in found]
@@ -152,7 +167,7 @@ def logs(
         print(f"{text}\n", end="", flush=True)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the readers' threads would outlive a KeyboardInterrupt
-    observe.show_logs(_load(stack), name, tail, follow, show)
+    observe.show_logs(load(stack), name, tail, follow, show)
 
 
 @app.command()
@@ -160,27 +175,4 @@ def schema() -> None:
     """Print the stack file's JSON Schema."""
     from modelyard.stackfile import schema
 
-    _print_json(schema.Stack.model_json_schema())
-
-
-@app.command()
-def demo() -> None:
-    """Serve a small model on a throwaway Swarm, and show what modelyard does for it."""
-    run([sys.executable, "-P", "-m", "modelyard.sandbox.demo"])
-
-
-@sandbox.command(context_settings={"allow_interspersed_args": False})
-def run(command: Annotated[list[str], typer.Argument(metavar="-- CMD")]) -> None:
-    """Run a command beside a private one-node Swarm with one advertised GPU."""
-    from modelyard.sandbox.outside import run_in_sandbox
-
-    sys.exit(run_in_sandbox(command))
-
-
-def main() -> None:
-    try:
-        sys.exit(app(standalone_mode=False))
-    except ModelyardError as error:
-        sys.exit(f"error: {error}")
-    except typer.TyperException as error:  # typer would exit with 2, which here means that a change was found
-        sys.exit(f"error: {error.format_message()} See `modelyard --help`." if error.format_message() else 1)
+    print_json(schema.Stack.model_json_schema())

@@ -1,0 +1,1 @@
+"""Catalogs of models: how each can be served, and never where."""

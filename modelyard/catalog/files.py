@@ -1,0 +1,72 @@
+"""Reading a catalog's files, from a folder or a URL."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from modelyard import yamltree
+from modelyard.cache import locked
+from modelyard.errors import ModelyardError
+from modelyard.yamltree import Node
+
+
+def is_url(location: str) -> bool:
+    return location.startswith(("http://", "https://"))
+
+
+def digest_of(content: bytes) -> str:
+    return "sha256:" + hashlib.sha256(content).hexdigest()
+
+
+@dataclass(frozen=True)
+class Files:
+    location: str  # as the user wrote it
+    folder: Path | None  # None for a URL
+
+    def name(self, path: str) -> str:
+        return f"{self.location.rstrip('/')}/{path}"
+
+    def read(self, path: str) -> bytes | None:
+        """None if there is no such file."""
+        if not re.fullmatch(r"\w[\w.@+-]*(/\w[\w.@+-]*)*", path):
+            raise ModelyardError(f"{self.location}: its index names '{path}', which is no file inside it. Mend it.")
+        if not self.folder:
+            return _download(self.name(path))
+        return yamltree.read_bytes(self.folder / path, self.name(path)) if (self.folder / path).exists() else None
+
+    def yaml(self, path: str, digest: str | None = None) -> Node:
+        if (content := self.read(path)) is None:
+            raise ModelyardError(f"{self.name(path)}: is in the catalog's index, but is missing. Tell its publisher.")
+        # Git may have given a checkout other line ends.
+        if digest and digest not in (digest_of(content), digest_of(content.replace(b"\r\n", b"\n"))):
+            raise ModelyardError(
+                f"{self.name(path)}: does not have the hash that the catalog's index gives it. "
+                "A published version never changes: restore the file, and publish the change as a new version."
+            )
+        return yamltree.parse(content, self.name(path))
+
+
+def _download(url: str) -> bytes | None:
+    """The last answer is kept, so that a catalog which is down holds up no other change to a stack."""
+    with locked("catalog", url) as copy:
+        try:
+            content = _get(url)
+        except (httpx.HTTPError, httpx.InvalidURL) as error:
+            if not copy.exists():
+                cause = str(error).splitlines()[0] if str(error) else "it timed out"
+                raise ModelyardError(f"{url}: cannot be fetched: {cause}. Check the address.") from None
+            return copy.read_bytes() or None
+        copy.write_bytes(content)
+        return content or None
+
+
+def _get(url: str) -> bytes:
+    with httpx.stream("GET", url, follow_redirects=True, timeout=15) as response:
+        content = b""
+        for chunk in [] if response.status_code in (403, 404) else response.raise_for_status().iter_bytes():
+            if len(content := content + chunk) > yamltree.MAX_BYTES:
+                break
+        return content

@@ -1,0 +1,138 @@
+"""`fit`, `plan`, `install` and `rollback`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from modelyard.cli.common import Catalog, ExpectRevision, Json, Stack, load, print_json, save, up
+from modelyard.errors import ModelyardError
+from modelyard.fit.cards import CARDS_MIB
+
+app = typer.Typer()
+Engine = Annotated[str | None, typer.Option(help="vllm, sglang or llama.cpp.")]
+Variant = Annotated[str | None, typer.Option(help="Default: the first that suits the engine and the card.")]
+
+
+def _given(**settings: object) -> dict[str, object]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+@app.command()
+def fit(
+    model: Annotated[str, typer.Argument(help="A catalog's model, a hub's repository, or a config.json.")],
+    gpu: Annotated[str, typer.Option(help=f"{', '.join(CARDS_MIB)}, or a size such as 24G.")],
+    gpus: Annotated[int | None, typer.Option(min=1, max=1024, help="Default: the variant's, or 1.")] = None,
+    context: Annotated[
+        int | None, typer.Option(min=1, max=2**31, help="Default: the variant's or the model's.")
+    ] = None,
+    engine: Engine = None,
+    variant: Variant = None,
+    weights_gib: Annotated[float | None, typer.Option(min=0.001, max=10**5, help="As loaded, on all cards.")] = None,
+    catalog: Catalog = None,
+    as_json: Json = False,
+) -> None:
+    """Say whether a model fits some GPUs, and its longest context there. Exits with 1 if it does not."""
+    from modelyard.commands import fitting
+
+    asked = _given(gpus=gpus, context=context, engine=engine, variant=variant, catalog=catalog)
+    verdict = fitting.fit(model, fitting.card_named(gpu), asked, weights_gib)
+    if as_json:
+        print_json(verdict.as_json())
+    else:
+        figures = [
+            f"{key}: {verdict.figures[key]:,}" for key in ("kvBytesPerToken", "maxContext") if key in verdict.figures
+        ]
+        print(f"{model}: {verdict}", *figures, sep="\n")
+    sys.exit(1 if verdict.fits is False else 0)
+
+
+@app.command()
+def plan(
+    model: Annotated[str | None, typer.Option(help="NAME[@VERSION], or a hub's ORG/NAME[@COMMIT].")] = None,
+    release: Annotated[str | None, typer.Option(help="Its key under `models`. Default: the model's name.")] = None,
+    service_id: Annotated[str | None, typer.Option(help="What callers put in `model`. Default: the release.")] = None,
+    engine: Engine = None,
+    variant: Variant = None,
+    assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="The last word.")] = None,
+    catalog: Catalog = None,
+    profile: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A `site` section, in place of a project.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write the plan.")] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Show which layer set each value.")] = False,
+    emit: Annotated[bool, typer.Option("--emit", help="Write the change into the stack file.")] = False,
+    stack: Stack = None,
+    as_json: Json = False,
+) -> None:
+    """Work out all of a model's settings, and check that it fits. It needs no target, state or secret."""
+    from modelyard import project
+    from modelyard.commands import planning, releases
+
+    file = load(stack) if stack or emit or (not profile and project.root_above(Path.cwd())) else None
+    if not (site := planning.read_profile(profile) if profile else file and file.stack.site):
+        raise ModelyardError("There is no project here. Give the site's facts with --profile, or run `modelyard init`.")
+    overrides = _given(model=model, catalog=catalog and planning.located(catalog), engine=engine, variant=variant)
+    overrides |= _given(servedName=service_id) | planning.parse_overrides(assignments or [])
+    names = [release] if release or "model" in overrides else list(file.stack.models) if file else []
+    if not names or (len(names) > 1 and (overrides or output or emit)):
+        raise ModelyardError("Name the model: --model for one from a catalog, or --release for one in the stack file.")
+
+    plans = [planning.plan(name, overrides, site, file) for name in names]
+    if file and emit:
+        save(releases.with_plan(file, plans[0].document))
+    if output:
+        try:
+            output.write_text(json.dumps(plans[0].document.as_json(), indent=2) + "\n")
+        except OSError as error:
+            raise ModelyardError(f"{output}: cannot be written: {error.strerror}.") from None
+    if as_json:
+        reports = [planning.as_json(planned, explain) for planned in plans]
+        print_json(reports[0] if len(reports) == 1 else reports)
+    else:
+        print("\n\n".join(planning.as_text(planned, explain) for planned in plans))
+
+
+@app.command()
+def install(
+    plan: Annotated[Path, typer.Option("--plan", metavar="FILE", help="A file from `modelyard plan -o`.")],
+    stack: Stack = None,
+    as_json: Json = False,
+) -> None:
+    """Add a plan's model to the stack file, and deploy. The release must not exist."""
+    from modelyard.commands import releases
+    from modelyard.plan import document
+
+    planned = document.read(plan)
+    save(draft := releases.for_install(load(stack), planned))
+    up(draft, as_json)
+
+
+@app.command()
+def rollback(
+    release: Annotated[str, typer.Argument(help="A model of the stack.")],
+    to: Annotated[int | None, typer.Option("--to", "--to-revision", min=1, help="Default: the one before.")] = None,
+    expect_revision: ExpectRevision = None,
+    only_list: Annotated[bool, typer.Option("--list", help="Show the revisions, and change nothing.")] = False,
+    stack: Stack = None,
+    as_json: Json = False,
+) -> None:
+    """Write an earlier revision's plan into the stack file, and deploy."""
+    from modelyard.commands import releases
+
+    file = load(stack)
+    if only_list:
+        rows = [
+            {"revision": it.number, "created": it.created, "entry": releases.release_in(it).entry}
+            for it in releases.revisions(file, release)
+        ]
+        lines = [f"{row['revision']:>3}  {str(row['created'])[:19]}Z  {json.dumps(row['entry'])}" for row in rows]
+        print(json.dumps({"revisions": rows}, indent=2) if as_json else "\n".join(lines) or "None has run healthy yet.")
+        return
+    releases.expect_revision(file, release, expect_revision)
+    draft, number = releases.for_rollback(file, release, to)
+    print(f"Rolling {release} back to revision {number}.", file=sys.stderr)
+    save(draft)
+    up(draft, as_json)

@@ -1,0 +1,80 @@
+"""Writing a model's entry into the stack file."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from modelyard import project, yamledit
+from modelyard.catalog.files import is_url
+from modelyard.catalog.lookup import BUILT_IN
+from modelyard.checkout import as_text
+from modelyard.engines.base import Settings
+from modelyard.errors import ModelyardError
+from modelyard.project import StackFile
+from modelyard.stackfile.load import read_layers
+
+_ABSENT: Any = object()
+
+
+def for_project(entry: Settings, root: Path) -> Settings:
+    """A catalog inside the project is named from its root, so that the name holds in every clone."""
+    location = entry.get("catalog")
+    if location and location != BUILT_IN and not is_url(location) and Path(location).is_relative_to(root):
+        return entry | {"catalog": os.path.relpath(location, root)}
+    return entry
+
+
+def drafted(file: StackFile, name: str, entry: Settings) -> StackFile:
+    """The stack with that entry, checked and not yet saved."""
+    text, changes = (
+        as_text(file.path.read_bytes(), file.path.name),
+        list(_changes(file.entry(name), entry, ("models", name))),
+    )
+    try:
+        for path, value in changes:
+            text = yamledit.remove(text, path) if value is _ABSENT else yamledit.assign(text, path, value)
+        inherited = read_layers(file.path, file.root, text.encode())
+        for path, value in changes:
+            if value is _ABSENT and inherited.depth_along(path) == len(path):
+                text = yamledit.assign(text, path, None)  # which removes what a base file sets
+        draft = project.load(file.root, file.name, text.encode())
+    except (yaml.YAMLError, ModelyardError) as error:
+        raise _by_hand(file, name, entry, f"the result would not load: {error}") from None
+    if draft.entry(name) != entry or _without(draft, name) != _without(file, name):
+        raise _by_hand(file, name, entry, "it shares its keys with another by an anchor or `extends`.")
+    return draft
+
+
+def _changes(before: Settings, after: Settings, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for key in after | before:
+        old, new = before.get(key, _ABSENT), after.get(key, _ABSENT)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _changes(old, new, (*path, key))
+        elif old != new or isinstance(old, bool) != isinstance(new, bool):
+            yield (*path, key), new
+
+
+def _without(file: StackFile, name: str) -> Settings:
+    whole = file.tree.plain()
+    return dict(whole | {"models": {key: value for key, value in (whole.get("models") or {}).items() if key != name}})
+
+
+def _by_hand(file: StackFile, name: str, entry: Settings, cause: str) -> ModelyardError:
+    lines = yaml.safe_dump({"models": {name: entry}}, sort_keys=False, allow_unicode=True)
+    return ModelyardError(
+        f"stacks/{file.path.name}: {name} was not written, because {cause}\nWrite this by hand:\n{lines}"
+    )
+
+
+def save(draft: StackFile) -> bool:
+    """Returns whether that changed the file."""
+    if not draft.draft or as_text(draft.path.read_bytes(), draft.path.name) == draft.draft.decode():
+        return False
+    try:
+        draft.path.write_bytes(draft.draft)
+    except OSError as error:
+        raise ModelyardError(f"{draft.path}: cannot be written: {error.strerror}.") from None
+    return True

@@ -1,0 +1,75 @@
+"""`fit`: of a catalog's model, a hub's repository or a config.json, with no project."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from modelyard.catalog import lookup, repository
+from modelyard.commands.planning import naming, pinned
+from modelyard.engines import ENGINES, vllm
+from modelyard.engines.base import Settings
+from modelyard.errors import ModelyardError, suggest
+from modelyard.fit import weights
+from modelyard.fit.cards import CARDS_MIB, GIB, Card, card_of, product_name
+from modelyard.fit.shape import UnknownShape, shape_of
+from modelyard.fit.verdict import Load, Verdict, judge, unchecked
+from modelyard.jsonfile import read_json
+from modelyard.plan import sizing
+from modelyard.plan.resolve import resolve
+from modelyard.stackfile.schema import Site
+from modelyard.units import format_size, parse_size
+
+
+def card_named(text: str) -> Card:
+    with suppress(ValueError):
+        if parse_size(text) >= GIB:
+            return Card(product_name(text), parse_size(text))
+    if not (card := card_of(text)) or not card.memory:
+        near = [name for name in CARDS_MIB if product_name(text) in name] or CARDS_MIB
+        raise ModelyardError(f"--gpu: '{text}' is not known. Use one of: {', '.join(near)}, or a size such as 24G.")
+    return card
+
+
+def fit(model: str, card: Card, asked: Settings, weights_gib: float | None) -> Verdict:
+    """`asked` are keys of a model's entry."""
+    if (engine := asked.get("engine", "vllm")) not in ENGINES:
+        raise ModelyardError(f"--engine: '{engine}' is not known. {suggest(engine, ENGINES)}")
+    size = int(weights_gib * GIB) if weights_gib else None
+    config = Path(model) if model.endswith(".json") else Path(model, "config.json")
+    if model.endswith(".json") or config.is_file():
+        return _of_config(config, card, asked, size)
+    hub = {"endpoint": os.environ.get("HF_ENDPOINT")}
+    site = Site.model_validate(
+        {"gpu": {"product": card.name, "memory": format_size(card.memory)}, "weights": "/w", "hub": hub}
+    )
+    client = replace(repository.hub_of(site.hub), token=os.environ.get("HF_TOKEN"))
+    with naming(model):
+        reference = pinned(model, lookup.locations(asked.get("catalog"), site), Path.cwd(), client)
+        resolved = resolve("fit", asked | {"model": reference}, site, Path.cwd())
+        if not resolved.model.gpus:
+            resolved = resolve("fit", asked | {"model": reference, "gpus": 1}, site, Path.cwd())
+        return sizing.verdict_on(resolved, site.gpu, client, Path.cwd(), size, _judge_generously)
+
+
+def _of_config(path: Path, card: Card, asked: Settings, size: int | None) -> Verdict:
+    engine, shape = ENGINES[asked.get("engine", "vllm")], None
+    try:
+        shape = shape_of(read_json(path, str(path)))
+        size = size or weights.loaded_bytes(shape, None)
+    except UnknownShape as unknown:
+        return unchecked(f"{unknown}. Give --weights-gib" if shape else unknown, shape)
+    flags = {engine.context_flag: asked["context"]} if "context" in asked else {}
+    return _judge_generously(Load(engine, shape, size, card, asked.get("gpus", 1), flags))
+
+
+def _judge_generously(load: Load) -> Verdict:
+    """Weights that leave vLLM no cache at all are run with more of the card, and the answer says so."""
+    verdict = judge(load)
+    if load.engine.name != "vllm" or vllm.FRACTION_FLAG in load.flags or verdict.figures.get("kvPoolGiB", 1) > 0:
+        return verdict
+    more = {vllm.FRACTION_FLAG: vllm.HIGHEST_FRACTION}
+    if not (second := judge(replace(load, flags=load.flags | more))).fits:
+        return verdict
+    condition = f"Only with `flags: {{{vllm.FRACTION_FLAG}: {vllm.HIGHEST_FRACTION}}}`"
+    return replace(second, reason=f"{second.reason}. {condition}", figures=second.figures | {"needsFlags": more})

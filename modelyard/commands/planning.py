@@ -1,0 +1,158 @@
+"""`plan`: one model's layers, from a project or from a catalog and a profile alone."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from modelyard import yamltree
+from modelyard.catalog import lookup, repository
+from modelyard.catalog.files import is_url
+from modelyard.catalog.schema import hash_of
+from modelyard.engines.base import Settings
+from modelyard.errors import ModelyardError
+from modelyard.fit.verdict import Verdict
+from modelyard.node.hub import Hub
+from modelyard.plan import layers, sizing
+from modelyard.plan.document import Document
+from modelyard.plan.resolve import resolve
+from modelyard.project import StackFile
+from modelyard.stackfile.models import ModelName, as_written
+from modelyard.stackfile.schema import Site
+from modelyard.validation import Mistake, describe, validate
+
+
+@dataclass(frozen=True)
+class Planned:
+    document: Document
+    verdict: Verdict
+
+
+def read_profile(path: Path) -> Site:
+    tree = yamltree.read(path, str(path))
+    return validate(Site, tree.find(["site"]))
+
+
+def located(catalog: str) -> str:
+    """A folder on the command line is relative to where the user stands."""
+    return catalog if is_url(catalog) or catalog == lookup.BUILT_IN else str(Path(catalog).expanduser().resolve())
+
+
+def pinned(reference: str, locations: Sequence[str], root: Path, hub: Hub) -> str:
+    """On the command line a version may be left out. The newest is then written into the plan."""
+    if repository.is_repository(reference):
+        return repository.pinned(reference, hub)
+    if "@" in reference:
+        return reference
+    return f"{reference}@{lookup.holder_of(reference, locations, root).versions(reference)[-1]}"
+
+
+def parse_overrides(assignments: Sequence[str]) -> Settings:
+    overrides: Settings = {}
+    for assignment in assignments:
+        path, equals, text = assignment.partition("=")
+        key, dot, inner = path.partition(".")
+        if not equals or (dot and key not in layers.MAPS):
+            raise ModelyardError(f"--set {path}: expected KEY=VALUE, such as context=8192 or flags.max-num-seqs=8.")
+        is_structure = text.startswith(("[", "{", '"', "'")) or text.replace(".", "").replace("-", "").isalnum()
+        value = yamltree.parse(text.encode(), f"--set {path}").plain() if is_structure else text
+        if key in layers.MAPS and not dot and not isinstance(value, dict | None):
+            raise ModelyardError(f"--set {path}: is a map. Set one of its keys, as in {key}.NAME=VALUE.")
+        overrides[key] = (overrides.get(key) or {}) | {inner: value} if dot else value
+    return overrides
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """For a mistake that has no line in a file."""
+    try:
+        yield
+    except Mistake as mistake:
+        raise ModelyardError(describe(subject, mistake)) from None
+
+
+def plan(name: str | None, overrides: Settings, site: Site, file: StackFile | None) -> Planned:
+    root, hub = file.root if file else Path.cwd(), repository.hub_of(site.hub)
+    name = name or str(overrides["model"]).partition("@")[0].rpartition("/")[2].lower()
+    try:
+        TypeAdapter(ModelName).validate_python(name)
+    except ValidationError:
+        raise ModelyardError(f"--release: '{name}' is not a name of letters, digits and . _ : / -") from None
+    written = file.entry(name) if file else {}
+    with naming(f"Model {name}"):
+        if reference := overrides.get("model"):
+            catalog = overrides.get("catalog") or written.get("catalog")
+            overrides = overrides | {"model": pinned(str(reference), lookup.locations(catalog, site), root, hub)}
+        resolved = resolve(name, _kept(written, overrides), site, root, _given(overrides))
+        verdict = sizing.verdict_on(resolved, site.gpu, hub, root)
+        sizing.require_fit(verdict)
+    return Planned(Document(release=resolved, site=site, base=hash_of(written) if file else None), verdict)
+
+
+def _kept(written: Settings, overrides: Settings) -> Settings:
+    """null takes a key out. Another model has another hash, and its own variants and files."""
+    before, after = (
+        str(reference) for reference in (written.get("model"), overrides.get("model", written.get("model")))
+    )
+    gone = {key for key, value in overrides.items() if value is None} | ({"hash"} if before != after else set())
+    if before.partition("@")[0] != after.partition("@")[0]:
+        gone |= {"variant", "files", "weights", "image", "engine", "command"} if "model" in written else set()
+    kept = {key: value for key, value in written.items() if key not in gone}
+    for key in {"env", "memory"} & kept.keys() & overrides.keys():
+        kept[key] = {name: value for name, value in kept[key].items() if overrides[key].get(name, "") is not None}
+    return kept
+
+
+def _given(overrides: Settings) -> Settings:
+    given = as_written(overrides)
+    for key in {"env", "memory"} & given.keys():
+        given[key] = {name: value for name, value in given[key].items() if value is not None}
+    return {key: value for key, value in given.items() if value != {}}
+
+
+def as_json(planned: Planned, explain: bool) -> dict[str, Any]:
+    resolved = planned.document.release
+    report = {"release": resolved.name, "hash": planned.document.as_json()["hash"], "fit": planned.verdict.as_json()}
+    return report | {"values": layers.merged(resolved.layers)} | ({"explain": _explanation(planned)} if explain else {})
+
+
+def as_text(planned: Planned, explain: bool) -> str:
+    return "\n\n".join([_summary(planned), *([_explanation_text(planned)] if explain else [])])
+
+
+def _summary(planned: Planned) -> str:
+    resolved, model = planned.document.release, planned.document.release.model
+    origin = resolved.origin
+    rows = {
+        "release": resolved.name + (f", served as {model.served_name}" if model.served_name else ""),
+        "model": model.model,
+        "variant": origin and origin.variant and f"{origin.variant} ({origin.hash})",
+        "engine": f"{model.engine} on {model.gpus} GPU{'' if model.gpus == 1 else 's'}",
+        "image": model.image,
+        "weights": model.weights and f"{model.weights} ({'fetched' if resolved.is_fetched else 'in place'})",
+        "fit": planned.verdict.reason,
+        "hash": planned.document.as_json()["hash"],
+    }
+    notes = [f"note     {note}" for note in origin.notes] if origin else []
+    return "\n".join([*(f"{title:8} {text}" for title, text in rows.items() if text), *notes])
+
+
+def _explanation(planned: Planned) -> dict[str, Any]:
+    return {
+        path: {"value": value, "layer": layer, "shadowed": [{"layer": name, "value": lost} for name, lost in below]}
+        for path, ((layer, value), *below) in layers.provenance(planned.document.release.layers).items()
+    }
+
+
+def _explanation_text(planned: Planned) -> str:
+    lines = []
+    for path, about in _explanation(planned).items():
+        lines.append(f"{about['layer']:8} {path}: {json.dumps(about['value'], ensure_ascii=False)}")
+        lines += [
+            f"{'':10} shadows {it['layer']}: {json.dumps(it['value'], ensure_ascii=False)}" for it in about["shadowed"]
+        ]
+    return "\n".join(lines)

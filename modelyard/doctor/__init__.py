@@ -1,0 +1,12 @@
+"""`modelyard doctor`: whether a target is ready for a stack."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Literal["ok", "warn", "fail"]
+    check: str
+    text: str
+    lines: list[str] = field(default_factory=list)  # to paste

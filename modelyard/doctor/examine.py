@@ -1,0 +1,129 @@
+"""Gathering what the checks need from the target, and running them."""
+
+import asyncio
+import json
+import ssl
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import PurePosixPath
+
+from modelyard import node as on_node
+from modelyard.doctor import Finding, gpu, host
+from modelyard.errors import ModelyardError
+from modelyard.plan import traefik
+from modelyard.plan.names import Names
+from modelyard.plan.resolve import Resolved
+from modelyard.plan.stack import resolve_model
+from modelyard.plan.weights_job import python_image
+from modelyard.process import run
+from modelyard.project import StackFile
+from modelyard.providers import companions, jobs, placement
+from modelyard.providers.engine import Engine, Json, Refusal, connect
+from modelyard.providers.rules import VISIBLE_DEVICES
+from modelyard.providers.swarm import owner_name
+from modelyard.providers.wire import dig
+from modelyard.stackfile.edge import Edge
+from modelyard.stackfile.secrets import look_up
+from modelyard.units import parse_duration
+from modelyard.validation import Mistake
+
+Report = dict[str, list[Finding]]  # by node, and for the edge
+
+
+def examine(file: StackFile) -> Report:
+    stack = file.stack
+    engine = connect(stack.swarm.host, stack.swarm.context)
+    models = [resolve_model(file, name) for name in stack.models]
+    nodes, info = engine.get("/nodes"), engine.get("/info")
+    folders = [*filter(None, [stack.site.weights]), *_sizes(file, models)]
+    facts, problem = _probe(file, engine, nodes, folders)
+
+    own_id = info["Swarm"]["NodeID"]
+    has_cards = [
+        n["ID"] for n in nodes if dig(n, "Description.Resources.GenericResources") or dig(facts, f"{n['ID']}.cards")
+    ]
+    wants_cards = not models or any(resolved.model.gpus for resolved in models)
+    needs_cuda_13 = any(resolved.model.engine in ("vllm", "sglang") for resolved in models)
+    report: Report = {"probe": [Finding("warn", "probe", problem)]} if problem else {}
+    for node in nodes:
+        own_facts, is_gpu_node = facts.get(node["ID"]), node["ID"] in (has_cards or [own_id])
+        found = report.setdefault(node["Description"]["Hostname"], [])
+        found.append(host.engine(node))
+        if not placement.is_active(node):
+            continue
+        if wants_cards and is_gpu_node:
+            found += gpu.check(
+                node, own_facts, info if node["ID"] == own_id else None, stack.site.gpu.kind, needs_cuda_13
+            )
+        if own_facts:
+            hosted = [
+                m for m in models if placement.meets(node, m.model.placement) and (is_gpu_node or not m.model.gpus)
+            ]
+            found += host.disks(own_facts, stack.site.weights, _sizes(file, hosted))
+        if stack.edge and placement.meets(node, stack.edge.placement):
+            found += _ports(engine, stack.edge, own_facts, f"{Names(file.name).edge}_traefik")
+    return report | ({"edge": [_certificate(file, stack.edge)]} if stack.edge else {})
+
+
+def _sizes(file: StackFile, models: list[Resolved]) -> dict[str, int | None]:
+    return {
+        str(PurePosixPath(str(file.stack.site.weights), it.folder)): it.origin.source.size
+        if it.origin and it.is_fetched
+        else None
+        for it in models
+        if it.folder
+    }
+
+
+def _probe(
+    file: StackFile, engine: Engine, nodes: list[Json], folders: list[str]
+) -> tuple[dict[str, Json], str | None]:
+    """The API tells nothing of a host's files, so a job looks at them."""
+    owner, name = owner_name(file.project_name(), file.name), Names(file.name).models
+    inputs = {
+        "swarm": {"host": file.stack.swarm.host, "context": file.stack.swarm.context, "owner": owner},
+        "image": python_image(file.stack),
+        "resolveImage": "never",
+        "command": on_node.command("probe", folders),
+        "env": {VISIBLE_DEVICES: "void"},
+        "mounts": {"/host": {"source": "/", "readOnly": True}},
+    }
+    active = [node["ID"] for node in nodes if placement.is_active(node)]
+    try:
+        result = asyncio.run(jobs.run(inputs, name, "doctor", active, parse_duration("5m"), lambda _: None))
+    except Refusal as refusal:
+        result = jobs.Result(f"{refusal}.", {})
+    finally:
+        companions.remove(engine, owner, [name])
+    facts = {}
+    for node_id, line in result.last_lines.items():
+        with suppress(ValueError):
+            facts[node_id] = json.loads(line)
+    return facts, result.problem and f"The job that reads the nodes' settings failed: {result.problem}"
+
+
+def _ports(engine: Engine, edge: Edge, facts: Json | None, own: str) -> Iterator[Finding]:
+    services = engine.get("/services")
+    for point in traefik.entry_points(edge):
+        publishers = [
+            service["Spec"]["Name"]
+            for service in services
+            for port in dig(service, "Spec.EndpointSpec.Ports") or []
+            if (port.get("PublishedPort"), port["Protocol"]) == (point.published, "tcp")
+        ]
+        yield host.port(point.published, facts, publishers, own)
+
+
+def _certificate(file: StackFile, edge: Edge) -> Finding:
+    def setting(name: str) -> str:
+        return run("pulumi", "config", "get", "--non-interactive", "--stack", file.name, "--", name, cwd=file.root)
+
+    try:
+        if edge.tls.certificate:
+            pem = look_up(("edge", "tls", "certificate"), edge.tls.certificate, file.root, setting).decode("utf-8-sig")
+        else:
+            pem = ssl.get_server_certificate((edge.host, edge.port), timeout=5)
+    except (ModelyardError, Mistake, OSError) as error:
+        return Finding("warn", "certificate", f"could not be read: {' '.join(str(error).split())}")
+    return host.certificate(pem, datetime.now(UTC))

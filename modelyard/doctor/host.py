@@ -1,0 +1,69 @@
+"""A node's Engine, disks and ports, and the edge's certificate."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime, timedelta
+
+from cryptography import x509
+
+from modelyard.doctor import Finding
+from modelyard.node.folder import in_words
+from modelyard.providers.engine import Json
+from modelyard.providers.placement import engine_fault, is_active
+from modelyard.providers.wire import dig
+
+_ROOM_FOR_IMAGES = 30 * 2**30  # an update holds two of a CUDA engine
+_SOON = timedelta(days=21)  # an ACME certificate is renewed at 30
+
+
+def engine(node: Json) -> Finding:
+    if not is_active(node):
+        return Finding("warn", "engine", f"is {node['Status']['State']} and set to {node['Spec']['Availability']}")
+    if fault := engine_fault(node):
+        return Finding("fail", "engine", fault)
+    return Finding("ok", "engine", f"Docker Engine {dig(node, 'Description.Engine.EngineVersion')}")
+
+
+def disks(facts: Json, root: str | None, sizes: Mapping[str, int | None]) -> Iterator[Finding]:
+    """`sizes` are the folders of the node's models: what each would fetch, or None if it must be in place."""
+    if (free := facts["imagesFree"]) is not None:
+        advice = "" if free >= _ROOM_FOR_IMAGES else ". An engine's image may not fit: see `docker system df`"
+        yield Finding("warn" if advice else "ok", "disk", f"{in_words(free)} free for images{advice}")
+    if not root or not sizes:
+        return
+    if (free := facts["free"][root]) is None:
+        yield Finding("fail", "weights", f"site.weights, {root}, does not exist. Create it on the node")
+        return
+    absent = {folder: size for folder, size in sizes.items() if facts["free"][folder] is None}
+    for folder in (folder for folder, size in absent.items() if size is None):
+        yield Finding("fail", "weights", f"{folder} does not exist. Put the weights there, or correct `weights`")
+    needed = sum(size or 0 for size in absent.values())
+    text = f"{root} has {in_words(free)} free, and {in_words(needed)} are still to be fetched"
+    yield Finding("ok", "weights", text) if needed <= free else Finding("fail", "weights", f"{text}. Make room")
+
+
+def port(number: int, facts: Json | None, publishers: list[str], own: str) -> Finding:
+    if others := [name for name in publishers if name != own]:
+        return Finding(
+            "fail", "port", f"{number} is published by the service {others[0]}. Free it, or change edge.port"
+        )
+    if publishers:
+        return Finding("ok", "port", f"{number} is the edge's")
+    if not facts:
+        return Finding("warn", "port", f"{number} is used by no service. Other programs were not checked")
+    if number in facts["listening"]:
+        return Finding(
+            "fail", "port", f"{number} is taken by another program. Find it with `ss -ltnp`, or change edge.port"
+        )
+    return Finding("ok", "port", f"{number} is free")
+
+
+def certificate(pem: str, now: datetime) -> Finding:
+    try:
+        end = x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
+    except ValueError:
+        return Finding("fail", "certificate", "is not a certificate. Give PEM that starts with BEGIN CERTIFICATE")
+    if end < now:
+        return Finding("fail", "certificate", f"expired on {end:%Y-%m-%d}. Renew it")
+    if end < now + _SOON:
+        return Finding("warn", "certificate", f"expires on {end:%Y-%m-%d}, in {(end - now).days} days. Renew it")
+    return Finding("ok", "certificate", f"expires on {end:%Y-%m-%d}")

@@ -1,0 +1,23 @@
+"""Any server that speaks the OpenAI or Anthropic API. Nothing is assumed about its arguments."""
+
+from modelyard.engines.base import Budget, Engine, Settings
+from modelyard.engines.flags import Flags
+from modelyard.fit.cards import Card
+from modelyard.fit.shape import Shape, UnknownShape
+from modelyard.stackfile.models import Model
+
+
+class Custom(Engine):
+    name = "custom"
+
+    def defaults(self, model: Model) -> Settings:
+        return {}
+
+    def derived(self, model: Model) -> Flags:
+        return {}
+
+    def leading_arguments(self, weights: str, name: str, port: int) -> list[str]:
+        return []
+
+    def budget(self, shape: Shape, card: Card, gpus: int, flags: Flags) -> Budget:
+        raise UnknownShape("its engine is custom")

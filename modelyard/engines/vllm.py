@@ -1,0 +1,73 @@
+"""vLLM."""
+
+import re
+
+from modelyard.engines.base import USE_EDGE, USE_NAME, USE_PORT, USE_WEIGHTS, Budget, Engine, Settings, offline
+from modelyard.engines.flags import Flags, number, refuse_to_size
+from modelyard.fit.cards import GIB, Card
+from modelyard.fit.shape import Shape
+from modelyard.stackfile.models import Model
+
+FRACTION_FLAG, HIGHEST_FRACTION = "gpu-memory-utilization", 0.95
+_FRACTION = 0.9  # since 0.21 it is 0.92, less the CUDA graphs
+_BYTES_PER_LOGIT = 38.5  # its start-up peak is the sampler's, over a full batch of sequences
+_USUAL_VOCABULARY = 150_000
+
+
+class Vllm(Engine):
+    name, version = "vllm", ":v0.29.0"
+    aliases = {
+        "tp": "tensor-parallel-size",
+        "pp": "pipeline-parallel-size",
+        "dp": "data-parallel-size",
+        "ep": "enable-expert-parallel",
+        "q": "quantization",
+        "sc": "speculative-config",
+        "cc": "compilation-config",
+    }
+    reserved = {"model": USE_WEIGHTS, "served-model-name": USE_NAME, "host": USE_PORT, "port": USE_PORT}
+    reserved |= {"api-key": USE_EDGE}
+    context_flag, parallel_flag, offload_flag = "max-model-len", "tensor-parallel-size", "cpu-offload-gb"
+    savings = {
+        "more of each card": {FRACTION_FLAG: HIGHEST_FRACTION},
+        "fewer requests at once": {"max-num-seqs": 64},
+        "an 8-bit cache": {"kv-cache-dtype": "fp8"},
+    }
+
+    def defaults(self, model: Model) -> Settings:
+        version = re.search(r":v(\d+)\.(\d+)", model.image or self.version)
+        can_drain = version and (int(version[1]), int(version[2])) >= (0, 18)
+        return {
+            "image": f"vllm/vllm-openai{self.version}",
+            "command": ["vllm", "serve"],  # older images have another entrypoint
+            "gpus": 1,
+            "memory": {"shared": "16G"},  # a ceiling: only what the workers use is taken
+            "env": {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", **offline(model)},
+            "flags": {"shutdown-timeout": 50} if can_drain else {},  # or SIGTERM aborts what is running
+        }
+
+    def derived(self, model: Model) -> Flags:
+        return {"runner": "pooling"} if model.task == "embedding" else {}
+
+    def leading_arguments(self, weights: str, name: str, port: int) -> list[str]:
+        return [weights, "--served-model-name", name, "--host", "0.0.0.0", "--port", str(port)]
+
+    def budget(self, shape: Shape, card: Card, gpus: int, flags: Flags) -> Budget:
+        refuse_to_size(flags, "pipeline-parallel", "data-parallel", "decode-context", "speculative", "kv-cache-memory")
+        is_large = card.usable >= 70 * GIB and "a100" not in card.name
+        batch = number(
+            flags, "max-num-batched-tokens", 16384 if card.usable >= 160 * GIB else 8192 if is_large else 2048
+        )
+        sequences = 0 if flags.get("runner") == "pooling" else number(flags, "max-num-seqs", 1024 if is_large else 256)
+        sampler = _BYTES_PER_LOGIT * (shape.vocab_size or _USUAL_VOCABULARY) * sequences
+        is_automatic = str(flags.get(self.context_flag)) in ("auto", "-1")
+        return Budget(
+            share=card.usable * number(flags, FRACTION_FLAG, _FRACTION),
+            overhead=max(sampler, GIB) + (0.55 if gpus > 1 else 0.13) * GIB,  # the rest is CUDA's and NCCL's
+            context=0 if is_automatic else int(number(flags, self.context_flag)),
+            bytes_per_value=1 if "8" in str(flags.get("kv-cache-dtype")) else 2,
+            window_tokens=0 if "disable-hybrid-kv-cache-manager" in flags else int(shape.window + 2 * batch),
+            offloaded=number(flags, self.offload_flag) * GIB,
+            shrinks_context=is_automatic,
+            keeps_to_limit="hf-overrides" not in flags,
+        )

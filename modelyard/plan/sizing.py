@@ -1,0 +1,87 @@
+"""The fit of a resolved model on the site's cards."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from modelyard.catalog import repository
+from modelyard.engines import flags
+from modelyard.errors import ModelyardError
+from modelyard.fit import weights
+from modelyard.fit.cards import card_of
+from modelyard.fit.shape import Shape, UnknownShape, shape_of
+from modelyard.fit.verdict import Load, Verdict, judge, unchecked
+from modelyard.jsonfile import read_json
+from modelyard.node.hub import Hub
+from modelyard.plan.resolve import Resolved
+from modelyard.stackfile.schema import Gpu
+from modelyard.validation import Mistake
+
+_LIFT_THE_LIMIT = ("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN")
+
+
+def verdict_on(
+    resolved: Resolved,
+    gpu: Gpu,
+    hub: Hub,
+    root: Path,
+    weight_bytes: int | None = None,
+    judge: Callable[[Load], Verdict] = judge,
+) -> Verdict:
+    model, card = resolved.model, card_of(gpu.product, gpu.memory)
+    if model.fit == "off":
+        return unchecked("it has `fit: off`")
+    if model.engine == "custom":
+        return unchecked("its engine is custom")
+    if not model.gpus:
+        return unchecked("it reserves no GPU")
+    if not card or not card.memory:
+        return unchecked("the card is not known. Set site.gpu.product (see `modelyard fit --help`) or site.gpu.memory")
+    try:
+        config, file_bytes = _config_and_size(resolved, hub, root)
+        shape = shape_of(config)
+    except UnknownShape as unknown:
+        return unchecked(unknown)
+    given = model.flags | flags.parse(model.args, resolved.engine.aliases)
+    if any(name in model.env for name in _LIFT_THE_LIMIT):
+        shape = shape.model_copy(update={"max_position_embeddings": 0, "rope": {}})
+    try:
+        weight_bytes = weight_bytes or _weight_bytes(resolved, shape, given, file_bytes)
+    except UnknownShape as unknown:
+        return unchecked(unknown, shape)
+    return judge(Load(resolved.engine, shape, weight_bytes, card, model.gpus, given))
+
+
+def require_fit(verdict: Verdict) -> None:
+    if verdict.fits is False:
+        raise Mistake([], f"{verdict}\n  - `fit: off`, to try it all the same")
+
+
+def _config_and_size(resolved: Resolved, hub: Hub, root: Path) -> tuple[object, int]:
+    model, origin = resolved.model, resolved.origin
+    # Other weights than the catalog's may be of another size.
+    size = origin.source.size if origin and not {"weights", "files"} & resolved.entry.keys() else 0
+    if model.fit != "on":
+        try:
+            return read_json(root / model.fit, model.fit), size
+        except ModelyardError as error:
+            raise Mistake(["fit"], str(error)) from None
+    if origin and origin.config:
+        return origin.config, size
+    if not origin or not origin.source.revision:
+        raise UnknownShape("its shape is not known. Set `fit` to the path of its config.json")
+    try:
+        config, size = repository.config_and_size(hub, origin.source.repository, origin.source.revision, model.files)
+    except ModelyardError as error:
+        raise UnknownShape(f"its shape could not be read: {error}") from None
+    return config, size if resolved.is_fetched else 0
+
+
+def _weight_bytes(resolved: Resolved, shape: Shape, given: flags.Flags, file_bytes: int) -> int:
+    if resolved.engine.name == "llama.cpp":
+        if not file_bytes:
+            raise UnknownShape("the size of its GGUF file is not known")
+        return file_bytes
+    if "quantization" in given and not shape.quantization_config:  # the engine quantises as it loads
+        quantised = shape.model_copy(update={"quantization_config": {"quant_method": given["quantization"]}})
+        return weights.loaded_bytes(quantised, None)
+    return weights.loaded_bytes(shape, file_bytes)

@@ -1,0 +1,47 @@
+"""Whether a service's new task can start beside its old one."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from modelyard.providers import placement
+from modelyard.providers.engine import Json
+from modelyard.providers.spec import Rollout, ServiceSpec
+from modelyard.providers.wire import count_generic, dig
+
+_MEMORY = "bytes of memory"
+
+
+def overlapping(spec: ServiceSpec) -> ServiceSpec:
+    return spec.model_copy(update={"update": (spec.update or Rollout()).model_copy(update={"order": "start-first"})})
+
+
+def needs(spec: ServiceSpec | None) -> Counter[str]:
+    """Of one task. It may use memory up to its limit, whatever it reserves."""
+    if not spec:
+        return Counter()
+    return +Counter({**spec.reservations.generic, _MEMORY: max(spec.reservations.memory, spec.limits.memory)})
+
+
+def total_needs(spec: ServiceSpec | None) -> Counter[str]:
+    return Counter({kind: amount * spec.replicas for kind, amount in needs(spec).items() if spec})
+
+
+def has_room(spec: ServiceSpec, live: Json, nodes: list[Json], tasks: list[Json], promised: Mapping[str, int]) -> bool:
+    """`promised` is what this run's other services are about to take. With no declared need, no room is known."""
+    others = [task for task in tasks if task.get("ServiceID") != live["ID"]]
+    serving = [task for task in tasks if task not in others and task["Status"]["State"] == "running"]
+    if not serving or not needs(spec) or placement.obstacle(overlapping(spec), nodes, others):
+        return False
+    return any(
+        needs(spec) + Counter(promised) <= _free(node, [*others, *serving]) for node in placement.hosts(spec, nodes)
+    )
+
+
+def _free(node: Json, tasks: list[Json]) -> Counter[str]:
+    resources = node["Description"]["Resources"]
+    free = count_generic(resources.get("GenericResources")) + Counter({_MEMORY: resources["MemoryBytes"]})
+    for task in tasks:
+        if task.get("NodeID") == node["ID"]:
+            memory = [dig(task, f"Spec.Resources.{kind}.MemoryBytes") or 0 for kind in ("Reservations", "Limits")]
+            free -= count_generic(task.get("GenericResources")) + Counter({_MEMORY: max(memory)})
+    return free

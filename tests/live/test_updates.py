@@ -1,0 +1,214 @@
+"""Updating a model under load. The stand-in engine dies at once on SIGTERM, as llama.cpp's streams do."""
+
+import hashlib
+import json
+import os
+import subprocess
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+import pytest
+
+from modelyard.engines import ENGINES
+from modelyard.sandbox.inside import ADDRESS, WEIGHTS
+from tests.hub import COMMIT, NEXT_COMMIT, REPOSITORY, Hub
+from tests.live.harness import (
+    BUSYBOX,
+    OTHER_ADDRESS,
+    container,
+    container_spec,
+    docker,
+    edit,
+    is_draining,
+    publish_image,
+    tasks,
+    until,
+    with_other_daemon,
+)
+from tests.samples import write
+
+CHAT, PYTHON, LLAMA = "/v1/chat/completions", "python:3.13-slim", "localhost:5000/llama.cpp:b9222"
+
+
+@contextmanager
+def steady_requests(client):
+    """Counts what each one got: the engine's VERSION, or an error."""
+    seen, done = Counter(), threading.Event()
+
+    def call():
+        while not done.wait(0.05):
+            try:
+                response = client.post(CHAT, json={"model": "chat", "silence": 0.1})
+                seen[response.json()["env"]["VERSION"] if response.is_success else response.status_code] += 1
+            except httpx.HTTPError as error:
+                seen[repr(error)] += 1
+
+    with ThreadPoolExecutor(2) as pool:
+        callers = [pool.submit(call) for _ in range(2)]
+        try:
+            yield seen
+        finally:
+            done.set()
+    for caller in callers:
+        caller.result()
+
+
+def update_during_a_stream(site, service):
+    """The stream is let go only when the old task has been told to stop."""
+    old = container(service)
+    with site.client("key") as client, steady_requests(client) as seen:
+        until(lambda: seen["1"])
+        with client.stream("POST", CHAT, json={"model": "chat", "stream": True}) as response:
+            lines = response.iter_lines()
+            assert next(lines) == "data: first"
+            site.stack["models"]["chat"]["env"] = {"VERSION": 2}
+            up = site.start_up()
+            until(lambda: is_draining(old), timeout=200)
+            before = seen.total()
+            until(lambda: seen.total() > before + 30)
+            (site.weights / "chat/finish").touch()
+            assert "data: last" in list(lines)
+        site.finish(up)
+        until(lambda: seen["2"])
+    assert docker("inspect", "--format={{.State.ExitCode}}", old) == "0"
+    return seen
+
+
+@with_other_daemon
+def test_with_a_spare_gpu_an_update_loses_no_request(site, other_swarm, monkeypatch):
+    for image in (PYTHON, "traefik:v3.7.1"):  # that host cannot reach the registry
+        subprocess.run(
+            f"docker pull {image} && docker save {image} | docker -H {other_swarm} load", shell=True, check=True
+        )
+    monkeypatch.setenv("DOCKER_HOST", other_swarm)
+    service = site.add_model("chat", gpus=1, env={"VERSION": 1})
+    site.add_edge(OTHER_ADDRESS, app={"key": site.secret("key", "key")})
+    site.up()
+
+    assert set(update_during_a_stream(site, service)) == {"1", "2"}
+    assert site.changes() == {}
+
+    site.stack["models"]["chat"]["args"] = ["--crash"]
+    with site.client("key") as client, steady_requests(client) as seen:
+        assert "Swarm rolled the update back" in site.failure()
+    assert set(seen) == {"2"}
+
+
+@pytest.mark.xdist_group("gpu")
+def test_with_one_gpu_streams_finish_and_new_requests_are_told_to_retry(site):
+    service = site.add_model("chat", gpus=1, env={"VERSION": 1})
+    site.add_edge(app={"key": site.secret("key", "key")})
+    site.up()
+    assert set(update_during_a_stream(site, service)) == {"1", 503, "2"}
+
+
+def without_its_layer(reference):
+    """An image that its registry lists, and cannot deliver."""
+    docker("build", "--quiet", "--tag", reference, "-", input=f"FROM {BUSYBOX}\nRUN echo {reference} >/own\n")
+    docker("push", "--quiet", reference)
+    docker("image", "rm", reference)
+    name, tag = reference.removeprefix("localhost:5000/").split(":")
+    kind = {"Accept": "application/vnd.docker.distribution.manifest.v2+json"}
+    layer = httpx.get(f"http://localhost:5000/v2/{name}/manifests/{tag}", headers=kind).json()["layers"][-1]["digest"]
+    Path(
+        os.environ["MODELYARD_SANDBOX"], f"registry/docker/registry/v2/blobs/sha256/{layer[7:9]}/{layer[7:]}/data"
+    ).unlink()
+    return reference
+
+
+def test_a_bad_image_or_bad_weights_never_stop_the_model(site):
+    service = site.add_model("chat")
+    sums = f"{hashlib.sha256(b'good').hexdigest()}  shard\n"
+    write(site.weights, {"chat/shard": "good", "chat/SHA256SUMS": sums})
+    assert "1 hashed in place" in site.up()
+    before, settings = tasks(service), site.stack["models"]["chat"]
+
+    site.stack["models"]["chat"] = settings | {"image": without_its_layer(f"localhost:5000/{site.name}:broken")}
+    assert f"{service} was left as it is. The job for its image failed" in site.failure()
+
+    site.stack["models"] = {"renamed": settings | {"weights": "tpyo"}}
+    failure = site.failure()
+    assert f"bind source path does not exist: {site.weights}/tpyo" in failure
+    assert "Nothing was stopped or removed" in failure
+
+    write(site.weights, {"chat/shard": "evil"})
+    site.stack["models"] = {"chat": settings | {"env": {"A": 1}}}
+    assert f"{site.weights}/chat/shard is missing or has the wrong hash" in site.failure()
+    assert (tasks(service), site.objects("service")) == (before, [service])
+
+
+def test_a_model_from_before_drains_is_not_restarted_for_one(site):
+    service = site.add_model("chat", drain=0)
+    site.up()
+    before = tasks(service)
+    assert container_spec(service)["Healthcheck"]["Test"][:3] == ["CMD", "sh", "/modelyard/health.sh"]
+
+    del site.stack["models"]["chat"]["drain"]
+    site.up()
+    assert (tasks(service), "StopSignal" in container_spec(service)) == (before, False)
+
+
+def test_llama_cpp_from_a_catalog_and_a_hub(site):
+    """Fetched once, with progress and across an interrupted run; served, with embeddings; updated; drained."""
+    gguf = (WEIGHTS / "smollm2/model.gguf").read_bytes()
+    with Hub({"m.gguf": gguf, "other.gguf": b"unwanted"}, ADDRESS) as hub:
+        hub.token, hub.revisions[NEXT_COMMIT] = "hf-secret", {"m.gguf": b"GGUF, next"}
+        variant = {"id": "cpu", "engine": "llama.cpp", "image": LLAMA, "gpus": 0, "context": 2048, "flags": {"t": 1}}
+        for version, commit in [(1, COMMIT), (2, NEXT_COMMIT)]:
+            source = {"repository": REPOSITORY, "revision": commit, "files": ["m.gguf"]}
+            write(site.folder, {f"catalog/tiny@{version}.yaml": {"source": source, "variants": [variant]}})
+        site.weights.mkdir()
+        site.stack["site"] |= {
+            "catalogs": ["catalog"],
+            "hub": {"endpoint": hub.url, "token": site.secret("hub", hub.token)},
+        }
+        site.stack["models"]["chat"] = chat = {"model": "tiny@1"}
+        site.add_edge(app={"key": site.secret("key", "key")})
+        service = site.service("chat")
+
+        hub.is_flowing.clear()
+        interrupted = site.start_up(start_new_session=True)
+        assert any("fetching" in line and "%)" in line for line in interrupted.stdout)
+        os.killpg(interrupted.pid, 2)
+        interrupted.communicate()
+        site.stack["models"]["find"] = {"model": "tiny@1", "task": "embedding", "flags": {"pooling": "mean"}}
+        hub.is_flowing.set()
+        site.up()
+        assert [path for path, _, _ in hub.requests if path.startswith("/stored/")] == [f"/stored/{COMMIT}/m.gguf"]
+        with site.client("key") as client:
+            vectors = client.post("/v1/embeddings", json={"model": "find", "input": "a cat"}).json()["data"]
+            assert len(vectors[0]["embedding"]) == 576
+
+        hub.requests.clear()
+        publish_image(image := f"localhost:5000/{site.name}:2", "2", base=LLAMA)
+        chat["image"] = image
+        assert "1 checked, 0 fetched, 0 hashed in place" in site.up()
+        assert (hub.requests, container_spec(service)["Image"].partition("@")[0]) == ([], image)
+
+        before, old = tasks(service), container(service)
+        hub.served_as["m.gguf"], chat["model"] = b"GGUF, evil", "tiny@2"
+        assert "m.gguf came with the wrong hash" in site.failure()
+        assert tasks(service) == before
+        assert "hf-secret" not in site.transcript + site.stored_text() + docker("service", "inspect", service)
+
+    endless = {"model": "chat", "prompt": "Once", "stream": True, "ignore_eos": True, "max_tokens": 2000}
+    with site.client("key") as client, client.stream("POST", "/v1/completions", json=endless) as response:
+        events = (json.loads(line[6:]) for line in response.iter_lines() if line)
+        next(events)
+        edit(service, "--replicas=0")
+        assert any(is_draining(old) for _ in events)
+        assert [next(events)["choices"][0]["finish_reason"] for _ in range(150)] == [None] * 150
+    assert docker("wait", old) == "0"
+
+
+def test_llama_cpp_has_the_flags_and_short_forms_that_modelyard_uses():
+    engine, usage = ENGINES["llama.cpp"], docker("run", "--rm", LLAMA, "--help").splitlines()
+    spellings = [
+        {word.strip("-,") for word in line.split() if word.startswith("-")} for line in usage if line[:1] == "-"
+    ]
+    pairs = [*engine.aliases.items(), *((flag, flag) for flag in [*engine.reserved, "metrics", "swa-full"])]
+    assert [pair for pair in pairs if not any(set(pair) <= names for names in spellings)] == []
