@@ -1,6 +1,6 @@
 """How long an update of a model's image takes it offline, with modelyard and with `docker stack deploy`.
 
-    modelyard sandbox run [--gpus 2] -- python benchmarks/offline.py [--runs 3] [--layer-mb 250] [--link-mbit 100] [--streams]
+    modelyard sandbox run [--gpus 2] -- python benchmarks/offline.py [--streams]
 
 Both serve llama.cpp behind the same edge. The rival's stack file holds what modelyard renders, without its drain, and
 with the order that suits the number of cards. Each new image has a layer that the node must pull over a paced link.

@@ -22,7 +22,8 @@ _STACK = """\
 swarm: {}  # DOCKER_HOST or the current Docker context. For another machine: {host: ssh://ops@gpu1}
 
 # site:
-#   weights: /srv/llm/models  # on the GPU machine
+#   gpu: {product: rtx-4090}  # `modelyard doctor` checks the GPU machine
+#   weights: /srv/llm/models  # a folder on it
 
 # edge:
 #   host: llm.example.com
@@ -31,12 +32,7 @@ swarm: {}  # DOCKER_HOST or the current Docker context. For another machine: {ho
 #     platform: {key: {secret: platformKey}}  # pulumi config set --secret platformKey
 
 # models:
-#   chat:
-#     engine: llama.cpp
-#     image: ghcr.io/ggml-org/llama.cpp:server-cuda-b9843
-#     weights: qwen3/Qwen3-8B-Q4_K_M.gguf
-#     context: 32768
-#     gpus: 1
+#   chat: {model: qwen3-8b@1}  # from `modelyard catalog list`
 
 # applications:
 #   - name: webui
