@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import pulumi
@@ -13,13 +13,15 @@ from modelyard.components.preparation import prepare
 from modelyard.components.release import ReleaseComponent
 from modelyard.errors import ModelyardError
 from modelyard.plan.document import Document
-from modelyard.providers import inputs, outcomes, overlap, update
+from modelyard.providers import Swarm, inputs, outcomes, overlap, update
 from modelyard.providers.base import engine_for
 from modelyard.providers.cost import Cost
-from modelyard.providers.engine import Json, Refusal
+from modelyard.providers.engine import Json, Refusal, connect
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.service import following
 from modelyard.providers.spec import ServiceSpec, from_form
+from modelyard.providers.wire import dig
+from modelyard.release import Release
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,14 @@ class _Step:
     @property
     def spec(self) -> ServiceSpec:
         return from_form(self.wanted)
+
+    @property
+    def live(self) -> Json | None:
+        return self.change.live if self.change else None
+
+    @property
+    def is_updating(self) -> bool:
+        return bool(dig(self.live, "UpdateStatus.State") == "updating")
 
     @property
     def starts_a_task(self) -> bool:
@@ -57,6 +67,9 @@ class _Step:
 class Inference(ReleaseComponent):
     """One component holds all the models, so that a dropped model's GPU is free before its successor asks."""
 
+    def __init__(self, release: Release, swarm: Swarm, opts: pulumi.ResourceOptions | None = None) -> None:
+        super().__init__(release, swarm, opts=opts, chooses_order=True)
+
     def declare_services(self) -> None:
         """`deploy` does, as each model's image and weights are ready."""
 
@@ -69,13 +82,16 @@ class Inference(ReleaseComponent):
         steps = await asyncio.gather(*map(self._look, self.release.services))
         promised = sum((step.growth for step in steps), promised)
 
+        # From one look at the Swarm, as in the preview. Later, a model would see the spare card in another's hands.
+        overlaps = await asyncio.to_thread(self._overlapping, steps, promised)
+
         # Where one model makes way for another, nothing may stop until all of them are ready.
         is_handover = bool(dropped) or any(step.affects_others for step in steps)
         if is_handover and any(problems := await asyncio.gather(*map(self._prepare, steps))):
             raise ModelyardError("\n".join([*filter(None, problems), "Nothing was stopped or removed."]))
         self.declare_roster()
-        for step in steps:
-            outcomes.expect(self._roll_out(step, promised, is_prepared=is_handover))
+        for step in sorted(steps, key=lambda step: not step.is_updating):
+            outcomes.expect(self._roll_out(step, step.name in overlaps, is_prepared=is_handover))
 
     async def _look(self, name: str) -> _Step:
         workload = self.release.services[name]
@@ -90,14 +106,13 @@ class Inference(ReleaseComponent):
             return step.refusal
         return await prepare(self, step.name, record_in(step.change.spec).pinned)
 
-    async def _roll_out(self, step: _Step, promised: Counter[str], is_prepared: bool) -> str | None:
+    async def _roll_out(self, step: _Step, overlaps: bool, is_prepared: bool) -> str | None:
         try:
             if not is_prepared and (problem := await self._prepare(step)):
                 return problem
-            # Models that share one spare GPU take turns with it.
-            overlaps = await asyncio.to_thread(self._overlaps, step, promised)
-            async with self._spare_room if overlaps and step.starts_a_task else contextlib.nullcontext():
-                spec = overlap.overlapping(step.spec) if overlaps else step.spec
+            spec = overlap.overlapping(step.spec) if overlaps else step.spec
+            takes_the_spare = overlaps and (step.starts_a_task or step.is_updating)
+            async with self._spare_room if takes_the_spare else contextlib.nullcontext():
                 problem = await self.declare_service(step.name, update=spec.form()["update"]).outcome
             if not problem and not pulumi.runtime.is_dry_run():
                 await asyncio.to_thread(self._record, step, spec)
@@ -107,13 +122,21 @@ class Inference(ReleaseComponent):
             return str(error)
         return None  # the service reports its own problem
 
-    def _overlaps(self, step: _Step, promised: Counter[str]) -> bool:
-        if not step.change or not (live := step.change.live) or not self._plans[step.name].release.model.overlap:
-            return False
-        if step.change.cost is not Cost.OFFLINE:  # it keeps the order of its last update, which is then no drift
-            return record_in(live["Spec"]).digest == digest_of(overlap.overlapping(step.spec))
-        engine = engine_for(step.wanted)
-        return overlap.has_room(step.spec, live, engine.get("/nodes"), engine.running_tasks(), promised - step.growth)
+    def _overlapping(self, steps: Sequence[_Step], promised: Counter[str]) -> set[str]:
+        engine = connect(self.swarm.host, self.swarm.context)
+        nodes, tasks = engine.get("/nodes"), engine.running_tasks()
+        # The second task of an overlap that an earlier run began holds room that will come back.
+        begun = {step.live["ID"] for step in steps if step.live and step.is_updating and not step.is_down}
+        tasks = [task for task in tasks if task.get("ServiceID") not in begun or task["Status"]["State"] == "running"]
+
+        def overlaps(step: _Step) -> bool:
+            if not step.change or not step.live or not self._plans[step.name].release.model.overlap:
+                return False
+            if step.change.cost is not Cost.OFFLINE:  # it keeps the order of its last update, which is then no drift
+                return record_in(step.live["Spec"]).digest == digest_of(overlap.overlapping(step.spec))
+            return overlap.has_room(step.spec, step.live, nodes, tasks, promised - step.growth)
+
+        return {step.name for step in steps if overlaps(step)}
 
     def _record(self, step: _Step, spec: ServiceSpec) -> None:
         engine = engine_for(step.wanted)
@@ -129,5 +152,5 @@ def _step_for(name: str, wanted: Json) -> _Step:
     change = update.plan(engine, wanted)
     if not live:
         return _Step(name, wanted, change)
-    is_up = any(task["Status"]["State"] in ("starting", "running") for task in engine.running_tasks(service=live["ID"]))
+    is_up = any(task["Status"]["State"] == "running" for task in engine.running_tasks(service=live["ID"]))
     return _Step(name, wanted, change, update.declared_spec(engine, live), is_down=not is_up)

@@ -27,6 +27,7 @@ async def prepare(component: ReleaseComponent, service: str, image: str) -> str 
 
     async def run(role: str) -> str | None:
         def report(text: str, ephemeral: bool = True) -> None:
+            text = "pulling it" if role == "image" else text
             pulumi.info(outcomes.redacted(f"{service}: {role}: {text}"), component, ephemeral=ephemeral)
 
         wanted = (await inputs.resolve(service, specs[role], swarm, {})).plain

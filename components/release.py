@@ -60,8 +60,8 @@ class ReleaseComponent(pulumi.ComponentResource):
         networks = [self.networks[network] for network in service.spec.networks if network in self.networks]
         opts = pulumi.ResourceOptions(self, [*networks, *self._after], protect=service.protect or None)
         options: dict[str, Any] = {"timeout": service.timeout, "attempts": service.attempts, **self._service_options}
-        form = self.form(service) | changes
-        self.services[name] = Service(name, form, swarm=self.swarm, drain=service.drain, opts=opts, **options)
+        form, drain = self.form(service) | changes, service.drain.model_dump() if service.drain else None
+        self.services[name] = Service(name, form, swarm=self.swarm, drain=drain, opts=opts, **options)
         return self.services[name]
 
     def form(self, service: Workload) -> dict[str, Any]:

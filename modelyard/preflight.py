@@ -7,7 +7,7 @@ from functools import cached_property
 
 from modelyard.errors import ModelyardError
 from modelyard.plan import allow, route_labels
-from modelyard.plan.inference import ENTRY_LABEL, HASH_LABEL
+from modelyard.plan.inference import ENTRY_LABEL, HASH_LABEL, REQUEST_LABEL
 from modelyard.plan.stack import Plan
 from modelyard.providers import capacity, companions, inputs, overlap, ownership, update
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
@@ -89,10 +89,10 @@ def _rewritten_entries(target: Target, plan: Plan) -> Iterator[str]:
     """A catalog that edits a published version would restart a model with no change in Git."""
     for name, service in plan.models.services.items():
         wanted, live = service.spec.labels, labels_of(target.ours.get(name, {}))
-        is_same_entry = ENTRY_LABEL in wanted and wanted[ENTRY_LABEL] == live.get(ENTRY_LABEL)
+        is_same_entry = any(key in wanted and wanted[key] == live.get(key) for key in (ENTRY_LABEL, REQUEST_LABEL))
         if is_same_entry and wanted[HASH_LABEL] != live.get(HASH_LABEL) and not plan.documents[name].release.model.hash:
             yield (
-                f"Service {name}: its catalog has changed {wanted[ENTRY_LABEL]} since it was deployed. Have the change "
+                f"Service {name}: its catalog has changed {live.get(ENTRY_LABEL)} since it was deployed. Have that "
                 f"published as a new version or, to accept it, give the model `hash: {wanted[HASH_LABEL]}`."
             )
 

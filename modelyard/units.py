@@ -36,6 +36,11 @@ def format_size(size: int) -> str:
     return _in_largest_unit(size, _BYTES) if size else "0"
 
 
+def numbers_in(version: str) -> tuple[int, ...]:
+    """For putting versions in order."""
+    return tuple(int(number) for number in re.findall(r"\d{1,20}", version))
+
+
 def _in_largest_unit(amount: int, units: dict[str, int]) -> str:
     return next(f"{amount // worth}{unit}" for unit, worth in units.items() if amount % worth == 0)
 

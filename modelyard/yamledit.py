@@ -3,10 +3,23 @@
 import json
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, cast
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
+
+from modelyard import yamltree
+
+
+class _Composer(yaml.SafeLoader):
+    """An alias is a word where it stands, and not the node at its anchor."""
+
+    def compose_node(self, parent: Node | None, index: Node | int | None) -> Node:
+        if not isinstance(event := cast(Any, self).peek_event(), yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        cast(Any, self).get_event()
+        return ScalarNode("", f"*{event.anchor}", cast(Any, event.start_mark), cast(Any, event.end_mark))
 
 
 def assign(text: str, path: Sequence[str], value: Any) -> str:
@@ -22,7 +35,7 @@ def assign(text: str, path: Sequence[str], value: Any) -> str:
         return _after_line(text, end, _block(value, column + 2))
     if isinstance(old, SequenceNode) and not old.flow_style:
         if value and isinstance(value, list):
-            return _splice(text, start, end, f"\n{' ' * old.start_mark.column}".join(f"- {_flow(v)}" for v in value))
+            return _with_items(text, old, value)
         return _splice(text, start, end, f"  {_flow(value)}")
     return _splice(text, start, end, (" " if start == end else "") + _flow(value))
 
@@ -42,9 +55,20 @@ def remove(text: str, path: Sequence[str]) -> str:
     return text[: start - key.start_mark.column] + text[_line_end(text, end) :].removeprefix("\r").removeprefix("\n")
 
 
+def _with_items(text: str, old: SequenceNode, items: list[Any]) -> str:
+    """An item that stays keeps its own line, and the comments above it."""
+    column = old.start_mark.column
+    start = len(text[: old.start_mark.index - column].removesuffix("\n").removesuffix("\r"))
+    ends = [start, *(_line_end(text, _end_of(node, text)) for node in old.value)]
+    sources = [text[begin:end].replace("\r", "") for begin, end in pairwise(ends)]
+    written = {repr(yamltree.parse(source.encode(), "").plain()[0]): source for source in sources}
+    lines = [written.get(repr(item), f"\n{' ' * column}- {_flow(item)}") for item in items]
+    return _splice(text, start, ends[-1], "".join(lines))
+
+
 def _deepest_map(text: str, path: Sequence[str]) -> tuple[MappingNode, int]:
     """The map that holds `path[depth]`, or should."""
-    holder, depth = cast(MappingNode, yaml.compose(text, yaml.SafeLoader)), 0
+    holder, depth = cast(MappingNode, yaml.compose(text, _Composer)), 0
     while depth < len(path) - 1 and (index := _index_of(holder, path[depth])) is not None:
         if not isinstance(child := holder.value[index][1], MappingNode):
             break

@@ -2,7 +2,7 @@
 
 Swarm has no hook before a stop, and an image's entrypoint cannot be wrapped without knowing it. So the stop signal is
 SIGSTOP, which halts only the container's init. A watcher, which the health check starts, sees that, waits for the
-last connection to end, and then has init pass SIGTERM on.
+last connection to end, and then has init pass SIGTERM on. An unhealthy server's requests are not waited for.
 
 A task gets this when it is restarted anyway, so no change here or to a drain's settings restarts one.
 """
@@ -16,15 +16,19 @@ _NAME = "modelyard-drain"
 _SIGNAL = "SIGSTOP"
 # In /proc/net/tcp, 01 and 04 are connections that are open or still sending. 0100007F and 01000000 end a loopback.
 _WATCHER = """\
-port=$1 pid_file=/dev/shm/.modelyard-drain; shift 3
+port=$1 retries=$2 pid_file=/dev/shm/.modelyard-drain failures=/dev/shm/.modelyard-failures; shift 4
 is_stopping() { read -r _ _ state _ </proc/1/stat && [ "$state" = T ]; }
 is_busy() { grep -hs ":$port [0-9A-F:]* 0[14] " /proc/net/tcp /proc/net/tcp6 | grep -qvE '0100007F:|01000000:'; }
+is_unhealthy() { read -r marks <$failures; [ ${#marks} -ge $retries ]; }
 watch() {
-    while sleep 0.5 && { ! is_stopping || is_busy; }; do :; done
+    while sleep 0.5 && { ! is_stopping || { is_busy && ! is_unhealthy; }; }; do :; done
     is_stopping && kill -TERM 1 && kill -CONT 1
 }
-{ read -r pid <$pid_file && kill -0 "$pid" || { watch </dev/null & echo $! >$pid_file; }; } >/dev/null 2>&1
-exec "$@"
+{
+    read -r pid <$pid_file && kill -0 "$pid" || { watch </dev/null & echo $! >$pid_file; }
+    printf x >>$failures
+} >/dev/null 2>&1
+"$@" && { true >$failures || true; }
 """
 _FIELDS = ("healthcheck", "stop_signal", "stop_grace_period")
 
@@ -43,7 +47,12 @@ def with_drain(wanted: ServiceSpec, drain: Drain | None, running: ServiceSpec | 
         return wanted
     own_grace = wanted.stop_grace_period or 0
     grace = drain.timeout + own_grace
-    notes = [f"{drain.port:04X}", format_duration(grace), format_duration(own_grace)]
+    notes = [
+        f"{drain.port:04X}",
+        str(wanted.healthcheck.retries or 3),
+        format_duration(grace),
+        format_duration(own_grace),
+    ]
     test = ["CMD", "sh", "-c", _WATCHER, _NAME, *notes, *wanted.healthcheck.test[1:]]
     healthcheck = wanted.healthcheck.model_copy(update={"test": test})
     return wanted.model_copy(update=dict(zip(_FIELDS, (healthcheck, _SIGNAL, grace), strict=True)))
@@ -52,7 +61,7 @@ def with_drain(wanted: ServiceSpec, drain: Drain | None, running: ServiceSpec | 
 def without_drain(spec: ServiceSpec) -> ServiceSpec:
     """As it was declared. One that was edited by hand stays as it is, and so shows as drift."""
     match spec.healthcheck.test:
-        case ["CMD", "sh", "-c", _, name, _, grace, own_grace, *test] if name == _NAME:
+        case ["CMD", "sh", "-c", _, name, _, _, grace, own_grace, *test] if name == _NAME:
             if spec.stop_signal == _SIGNAL and format_duration(spec.stop_grace_period or 0) == grace and spec.init:
                 healthcheck = spec.healthcheck.model_copy(update={"test": ["CMD", *test]})
                 declared = (healthcheck, "", parse_duration(own_grace) or None)

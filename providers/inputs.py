@@ -13,7 +13,8 @@ from modelyard.providers.spec import ServiceSpec
 from modelyard.providers.swarm import Swarm
 from modelyard.validation import Mistake, describe, mistakes_in
 
-SETTINGS = ("name", "swarm", "resolveImage", "login", "adopt", "ignoreDrift", "drain")  # inputs beside the spec
+# The inputs beside the spec.
+SETTINGS = ("name", "swarm", "resolveImage", "login", "adopt", "ignoreDrift", "drain", "choosesOrder")
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,15 @@ from modelyard.providers.wire import count_generic, dig
 _MEMORY = "bytes of memory"
 
 
+def in_both_orders(spec: ServiceSpec) -> list[ServiceSpec]:
+    updates = [
+        (spec.update or Rollout()).model_copy(update={"order": order}) for order in ("stop-first", "start-first")
+    ]
+    return [spec.model_copy(update={"update": update}) for update in updates]
+
+
 def overlapping(spec: ServiceSpec) -> ServiceSpec:
-    return spec.model_copy(update={"update": (spec.update or Rollout()).model_copy(update={"order": "start-first"})})
+    return in_both_orders(spec)[1]
 
 
 def needs(spec: ServiceSpec | None) -> Counter[str]:

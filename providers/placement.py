@@ -7,7 +7,7 @@ from modelyard.providers.engine import Json
 from modelyard.providers.rules import gpu_host_settings
 from modelyard.providers.spec import ServiceSpec
 from modelyard.providers.wire import count_generic, dig
-from modelyard.units import format_size
+from modelyard.units import format_size, numbers_in
 
 _KEEPS_GPU_TASKS = (23, 0, 2)
 _UNLIMITED = 10**9
@@ -80,10 +80,6 @@ def _shortage(spec: ServiceSpec, node: Json) -> str | None:
     if spec.reservations.cpus > resources["NanoCPUs"] / 1e9:
         return f"it reserves {spec.reservations.cpus:g} CPUs, and {name} has {resources['NanoCPUs'] / 1e9:g}"
     return None
-
-
-def numbers_in(version: str) -> tuple[int, ...]:
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:3])
 
 
 def engine_fault(node: Json) -> str | None:

@@ -45,12 +45,20 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
         attempts: int = 3,
         adopt: bool = False,
         ignore_drift: bool = False,
-        drain: Drain | None = None,
+        drain: Mapping[str, Any] | None = None,
+        chooses_order: bool = False,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """`attempts` is how often a task may fail before that counts as a crash loop."""
-        options = {"adopt": adopt, "ignoreDrift": ignore_drift, "drain": drain and drain.model_dump()}
-        resolved = asyncio.create_task(inputs.resolve(name, spec, swarm, options))
+        """`attempts` is how often a task may fail before that counts as a crash loop.
+
+        With `chooses_order`, the program picks each update's order, so another order is no reason to try a spec again.
+        """
+        options = {
+            "adopt": adopt,
+            "ignoreDrift": ignore_drift,
+            "drain": drain and Drain.model_validate(drain).model_dump(),
+        }
+        resolved = asyncio.create_task(inputs.resolve(name, spec, swarm, options | {"choosesOrder": chooses_order}))
 
         async def value_of(key: str) -> Any:
             return (await resolved).for_pulumi.get(key)

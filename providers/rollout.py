@@ -81,6 +81,8 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
         return Verdict("healthy")
     if failure := _failure(spec, update_state, current, unready, since, attempts):
         return failure
+    if unready and unready[0]["DesiredState"] == "ready" and any(is_stopping(task) for task in tasks):
+        return Verdict("progressing", "waiting for the old task to finish its work and stop")
     return _progress(unready, f"{done}/{wanted} {'complete' if spec.is_job else 'ready'}")
 
 
@@ -128,7 +130,11 @@ def _progress(unready: list[Json], count: str) -> Verdict:
     if not unready:
         return Verdict("progressing", count)
     state = unready[0]["Status"]["State"]
-    words = "running" if state == "running" and "JobIteration" in unready[0] else _WORDS.get(state, "starting a task")
+    words = (
+        "running"
+        if state in ("starting", "running") and "JobIteration" in unready[0]
+        else _WORDS.get(state, "starting a task")
+    )
     return Verdict("progressing", f"{count}, {words}", unready[0])
 
 

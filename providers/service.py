@@ -6,14 +6,15 @@ import pulumi
 from pulumi import dynamic
 from pulumi.runtime.rpc import wrap_rpc_secret
 
-from modelyard.providers import images, secrecy, update
+from modelyard.providers import images, overlap, secrecy, update
 from modelyard.providers.base import SwarmProvider, engine_for, find_ours, is_switched_on
 from modelyard.providers.content import REFERENCES, references, sweep
 from modelyard.providers.cost import Cost
 from modelyard.providers.engine import Engine, Json, Refusal
 from modelyard.providers.inputs import SETTINGS
-from modelyard.providers.record import record_in
+from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.rollout import was_rolled_back
+from modelyard.providers.spec import from_form
 from modelyard.providers.wire import dig
 
 
@@ -84,7 +85,10 @@ def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
 def _is_worth_sending(engine: Engine, change: update.Change, live: Json, wanted: Json, state: Json) -> bool:
     """Every write, even of an equal spec, makes Swarm forget what it could roll back to."""
     digest = record_in(change.spec).digest
-    if state.get("tried") == digest and was_rolled_back(live, engine.get("/tasks", service=live["ID"]), digest):
+    orders = overlap.in_both_orders(from_form(wanted)) if wanted.get("choosesOrder") else []
+    if state.get("tried") in (digest, *map(digest_of, orders)) and was_rolled_back(
+        live, engine.get("/tasks", service=live["ID"]), digest
+    ):
         return is_switched_on("MODELYARD_RETRY")  # each try is another outage
     if not change.differs and not (state and wanted.get("login") != state.get("login")):
         return False

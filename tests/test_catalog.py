@@ -197,6 +197,23 @@ def test_swisss_catalog_loads_from_a_clone_and_from_its_site(tmp_path, api):
     assert "lws: 8 x GPU on each of 2 nodes\n  sglang-tp2: 4 x h100-80gb" in refusal
 
 
+def test_swisss_variants_are_chosen_by_their_cards_whatever_their_own_versions(tmp_path):
+    def variant(name, version, **requires):
+        return SWISS_VARIANT | {"id": name, "version": version, "requires": requires, "values": {}}
+
+    variants = [
+        variant("big", "1.0.1", gpus=8),
+        variant("pd", "1.0.2", gpus=1, topology="pd"),
+        variant("a", "1.0.0", gpus=2),
+    ]
+    metadata = {"name": "m", "source": {"hf": "org/M"}, "defaultVariant": "big"}
+    write(tmp_path / "clone/models/m", {f"{it['id']}.yaml": it for it in variants} | {"metadata.yaml": metadata})
+    (tmp_path / "clone/models/m/Pulumi.yaml").unlink()
+    asked = {"model": "m@1.0.2", "catalog": "clone"}
+    assert [resolved(tmp_path, **asked, **cards).origin.variant for cards in ({}, {"gpus": 2})] == ["big", "a"]
+    assert "A model runs on one node here" in problems(with_model(tmp_path, **asked, variant="pd"))
+
+
 def test_list_and_show_filter_by_gpu(tmp_path):
     listed = json.loads(modelyard("catalog", "list", "--gpu", "t4", "--json", cwd=tmp_path).stdout)["models"]
     assert [model["name"] for model in listed] == ["gpt-oss-20b", "qwen3-8b", "qwen3-embedding-0.6b", "smollm2-135m"]

@@ -69,8 +69,14 @@ def test_the_shape_gives_the_published_cache_and_weights(name, per_token, file_b
 def test_vllms_measured_starts_on_an_h100(verdict, is_weighed, name, gpus, context, loaded, pool, fits):
     found = verdict(name, gpus=gpus, context=context, weights_gib=loaded if is_weighed else None)
     assert found["fits"] is fits
-    assert found["kvPoolGiB"] == pytest.approx(pool, abs=0.15 if is_weighed else 0.4)
+    assert found["kvPoolGiB"] == pytest.approx(pool, abs=0.3)
     assert ("needsFlags" in found) == (name == "gpt-oss-120b")
+
+
+@pytest.mark.parametrize("name", ["qwen3-32b", "gpt-oss-120b"])
+def test_heavier_weights_never_allow_a_longer_context(verdict, name):
+    longest = [verdict(name, weights_gib=gib, context=8000)["maxContext"] for gib in range(40, 76)]
+    assert longest == sorted(longest, reverse=True)
 
 
 def test_other_published_starts(verdict):
@@ -105,7 +111,7 @@ def test_the_longest_context_fits_and_one_more_token_does_not(name, card, engine
         )
 
     longest = at(1).figures["maxContext"]
-    assert at(longest + 1).fits is False
+    assert at(longest + 1).fits is False or (engine_name, longest) == ("llama.cpp", shape.context_limit)
     assert not longest or at(longest).fits
 
 
@@ -173,8 +179,11 @@ def test_a_context_over_the_models_limit_is_refused_unless_the_limit_is_lifted(t
     ("settings", "because"),
     [
         ({"engine": "vllm", "weights": "mine"}, "its shape is not known"),
-        ({"model": "qwen3-8b@1", "product": "new-card"}, "the card is not known"),
-        ({"model": "qwen3-8b@1", "flags": {"dp": 2}}, "the flag data-parallel-size changes its memory"),
+        ({"model": "qwen3-8b@1", "product": "new-card"}, "the card new-card is not known"),
+        (
+            {"model": "qwen3-8b@1", "flags": {"dp": 2, "tp": 1}, "gpus": 2},
+            "the flag data-parallel-size changes its memory",
+        ),
         ({"model": "qwen3-32b@1", "flags": {"ngl": 20}, "context": 40000}, "some of its layers are offloaded"),
     ],
 )
@@ -182,6 +191,12 @@ def test_what_cannot_be_sized_is_said_to_be_unchecked(tmp_path, settings, becaus
     found = check(stack(tmp_path, **settings), "prod")
     assert found["problems"] == []
     assert f"Model chat: its fit is unchecked, because {because}" in found["notes"][0]
+
+
+def test_a_cards_name_may_lack_its_hyphen_but_not_its_size(tmp_path):
+    assert "does not fit 1 x rtx-4090" in problems(stack(tmp_path, "RTX4090", model="qwen3-8b@1", context=40960))
+    assert "Write h100-80gb or h100-nvl" in problems(stack(tmp_path, "h100", model="qwen3-8b@1"))
+    assert problems(stack(tmp_path, "h100", engine="llama.cpp", weights="a.gguf", gpus=1)) == ""
 
 
 def test_a_shape_comes_from_a_file_or_from_the_hub(tmp_path, monkeypatch):

@@ -8,10 +8,14 @@ from pathlib import Path
 
 from pulumi.dynamic.dynamic import serialize_provider
 
+from modelyard import project
+from modelyard.catalog import lookup
+from modelyard.catalog.schema import hash_of
+from modelyard.plan import document
 from modelyard.plan.stack import offline
-from modelyard.providers import content, network, ownership, record, roster, rules, service
+from modelyard.providers import content, drain, network, ownership, record, roster, rules, service
 from modelyard.providers.spec import ServiceSpec, to_engine
-from tests.samples import STORY, load
+from tests.samples import STORY, load, with_model
 
 
 def test_the_models_task_specs_never_change(tmp_path):
@@ -24,6 +28,38 @@ def test_the_models_task_specs_never_change(tmp_path):
         "configs": {name: hashlib.sha256(config.data).hexdigest() for name, config in release.configs.items()},
     }
     assert actual == json.loads(Path(__file__).with_name("model_tasks.json").read_text())
+
+
+def test_no_published_variant_changes_and_nor_does_its_task(tmp_path):
+    """A new version of an entry adds lines to catalog_tasks.json, and changes none."""
+    entries = {
+        f"{name}@{version} {variant.id}": {"model": f"{name}@{version}", "variant": variant.id}
+        for name, versions in lookup.open_catalog(lookup.BUILT_IN, Path()).models.items()
+        for version, read in versions.items()
+        for variant in read().variants
+    }
+    for engine in ("vllm", "sglang", "llama.cpp"):
+        entries[f"repository {engine}"] = {"model": f"a/b@{'0' * 40}", "engine": engine, "files": ["m.gguf"], "gpus": 2}
+    actual = {}
+    for key, entry in entries.items():
+        plan = offline(project.load(with_model(tmp_path, **entry, fit="off"), "prod"))
+        spec = plan.models.services["prod-models_chat"].spec
+        actual[key] = [spec.labels.get("catalog.hash"), hash_of(to_engine(spec)["TaskTemplate"])]
+    assert actual == json.loads(Path(__file__).with_name("catalog_tasks.json").read_text())
+
+
+def test_a_stored_plan_still_opens():
+    plan = document.read(Path(__file__).with_name("plan_v1.json"))
+    assert plan.release.entry == {"model": "qwen3-8b@1", "context": 8192, "env": {"KEY": {"secret": "key"}}}
+    assert (plan.release.model.flags["max-model-len"], plan.site.weights) == (8192, "/srv")
+    assert plan.as_json() == json.loads(Path(__file__).with_name("plan_v1.json").read_text())
+
+
+def test_a_drain_that_a_task_was_started_with_is_still_recognised():
+    test = ["CMD", "sh", "-c", "an earlier script", "modelyard-drain", "1F40", "12", "11m", "1m", "true"]
+    running = {"init": True, "healthcheck": {"test": test}, "stopSignal": "SIGSTOP", "stopGracePeriod": "11m"}
+    declared = {"init": True, "healthcheck": {"test": ["CMD", "true"]}, "stopGracePeriod": "1m"}
+    assert drain.without_drain(ServiceSpec.model_validate(running)).form() == declared
 
 
 def test_a_model_gets_90_minutes_and_its_timeout_is_no_part_of_its_task(tmp_path):

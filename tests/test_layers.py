@@ -47,7 +47,7 @@ def test_an_embedding_model_gets_its_engines_flag(tmp_path, engine, words):
 def test_changing_one_flag_keeps_the_rest_however_it_is_spelt(tmp_path):
     before = resolved(tmp_path, model="qwen3-8b@1").model.flags
     flags = {"--tool_call_parser": "mine", "reasoning-parser": None, "enable-auto-tool-choice": False, "tp": 2}
-    after = resolved(tmp_path, model="qwen3-8b@1", flags=flags).model.flags
+    after = resolved(tmp_path, model="qwen3-8b@1", flags=flags, gpus=2).model.flags
     del before["reasoning-parser"], before["enable-auto-tool-choice"]
     assert after == before | {"tool-call-parser": "mine", "tensor-parallel-size": 2}
 
@@ -71,11 +71,25 @@ def test_a_flags_value_reaches_the_engine_as_it_was_typed(tmp_path):
         ({"enable-prefix-caching": False}, "write `no-enable-prefix-caching: true`"),
         ({"tp": 2, "tensor-parallel-size": 2}, "is the same flag as tensor-parallel-size"),
         ({"--seed=1": None}, "expected a flag's name alone"),
+        ({"tp": 2, "dp": 2}, "gpus: is 1, and tensor-parallel-size 2 x data-parallel-size 2 needs 4"),
+        ({"gpu-memory-utilization": 95}, "expected a part of the card"),
         (["--seed"], "expected a map"),
     ],
 )
 def test_a_flag_that_would_fail_or_mislead_is_refused(tmp_path, flags, message):
     assert message in problems(with_model(tmp_path, model="qwen3-8b@1", flags=flags))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"engine": "sglang", "gpus": 0}, "needs a GPU"),
+        ({"context": 2000, "flags": {"max-model-len": 1000}}, "would be overruled by the flag max-model-len"),
+        ({"engine": "llama.cpp", "flags": {"fa": True}}, "Write on, off or auto"),
+    ],
+)
+def test_settings_that_could_not_start_are_refused(tmp_path, settings, message):
+    assert message in problems(with_model(tmp_path, model="qwen3-8b@1", **settings))
 
 
 def test_a_mirror_serves_the_catalogs_images_but_not_the_stack_files_own(tmp_path):

@@ -89,7 +89,7 @@ def test_a_plan_is_stale_once_its_entry_site_or_catalog_has_changed(tmp_path, si
         releases.with_plan(project.load(tmp_path, "prod"), plan)
 
 
-@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize(("mark", "line_end"), [("", "\n"), ("\ufeff", "\r\n")])
 @pytest.mark.parametrize(
     ("name", "assignments", "old", "new"),
     [
@@ -99,14 +99,21 @@ def test_a_plan_is_stale_once_its_entry_site_or_catalog_has_changed(tmp_path, si
         ("chat", ["flags.max-num-seqs=4", "flags.dtype=half"], "max-num-seqs: 8", "max-num-seqs: 4, dtype: half"),
         ("chat", ["context=null"], "        context: 8192   # enough for support\n", ""),
         ("chat", ["env.A=on: #1"], "for now\n", "for now\n        env:\n          A: 'on: #1'\n"),
-        ("chat", ["placement=[node.role == worker]"], "manager", "worker"),
+        (
+            "chat",
+            ["placement=[node.id != a, node.role == manager]"],
+            "placement:\n",
+            "placement:\n        - node.id != a\n",
+        ),
+        ("chat", ["flags.seed=null"], "seed: 010, ", ""),
+        ("chat", ["flags.reasoning-parser=null"], "seqs: 8}", "seqs: 8, reasoning-parser: false}"),
         ("find", ["gpus=0"], "0.6b@1}", "0.6b@1, gpus: 0}"),
         ("new", ["model=smollm2-135m"], "0.6b@1}\n", "0.6b@1}\n    new:\n      model: smollm2-135m@1\n"),
     ],
 )
-def test_emit_changes_only_what_it_must(tmp_path, line_end, name, assignments, old, new):
-    load(tmp_path, COMMENTED.replace("\n", line_end))
-    assert emitted(tmp_path, name, *assignments) == COMMENTED.replace(old, new).replace("\n", line_end)
+def test_emit_changes_only_what_it_must(tmp_path, mark, line_end, name, assignments, old, new):
+    load(tmp_path, mark + COMMENTED.replace("\n", line_end))
+    assert emitted(tmp_path, name, *assignments) == mark + COMMENTED.replace(old, new).replace("\n", line_end)
 
 
 @pytest.mark.parametrize("models", ["", "models:\n", "models: {}\n", "models:  # none yet\n# x\n", "models: null"])
@@ -118,8 +125,8 @@ def test_emit_adds_the_first_model(tmp_path, models):
 
 def test_emit_writes_an_overlay_and_leaves_its_base(tmp_path):
     write(tmp_path, {"stacks/base.yaml": COMMENTED, "stacks/prod.yaml": "extends: base.yaml\n"})
-    text = emitted(tmp_path, "chat", "context=null", "flags.seed=1")
-    assert yaml.safe_load(text)["models"] == {"chat": {"context": None, "flags": {"seed": 1}}}
+    text = emitted(tmp_path, "chat", "context=null", "flags.seed=1", "flags.max-num-seqs=null")
+    assert yaml.safe_load(text)["models"] == {"chat": {"context": None, "flags": {"seed": 1, "max-num-seqs": None}}}
     assert (tmp_path / "stacks/base.yaml").read_text() == COMMENTED
 
 
@@ -130,6 +137,25 @@ def test_emit_never_changes_another_model_through_an_anchor(tmp_path, name):
     with pytest.raises(ModelyardError, match=r"(?s)Write this by hand.*context: 2"):
         emitted(tmp_path, name, "context=2")
     assert (tmp_path / "stacks/prod.yaml").read_text() == text
+
+
+def test_emit_edits_beside_an_alias(tmp_path):
+    text = "swarm: {}\nsite: {weights: /srv}\nmodels:\n  a: {model: &m qwen3-8b@1}\n  b:\n    model: *m\n"
+    load(tmp_path, text)
+    assert emitted(tmp_path, "b", "context=2") == f"{text}    context: 2\n"
+
+
+def test_moving_to_a_model_drops_the_old_weights_and_image(tmp_path):
+    with_model(tmp_path, engine="vllm", image="old:1", weights="old", protect=True)
+    assert planned(tmp_path, "chat", "model=qwen3-8b").release.entry == {"protect": True, "model": "qwen3-8b@1"}
+
+
+@pytest.mark.parametrize(
+    "assignment", ["catalog=5", "catalog=[a]", "model=7", "env=1", "flags=null x", "contxt=1", "a"]
+)
+def test_a_wrong_assignment_gets_a_message(tmp_path, assignment):
+    with pytest.raises(ModelyardError, match=r"--set|Model chat|The catalog"):
+        planned(with_model(tmp_path, model="qwen3-8b@1"), "chat", "model=qwen3-8b", assignment)
 
 
 def test_emit_names_a_catalog_in_the_project_from_its_root(tmp_path):

@@ -34,6 +34,8 @@ def suits(variant: Variant, card: Card | None, gpus: int | None = None) -> bool:
     requires, gpus = variant.requires, variant.gpus if gpus is None else gpus
     if requires.nodes > 1 or requires.vendor != "nvidia" or bool(gpus) != bool(variant.gpus):
         return False
+    if gpus < variant.gpus and not requires.gpu_memory:
+        return False
     if not card or not gpus:
         return True
     is_listed = not requires.products or card.name in map(product_name, requires.products)

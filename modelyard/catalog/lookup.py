@@ -14,6 +14,7 @@ from modelyard.catalog.schema import Entry
 from modelyard.errors import ModelyardError, suggest
 from modelyard.stackfile.schema import Site
 from modelyard.stackfile.values import Digest
+from modelyard.units import numbers_in
 from modelyard.validation import Mistake, Section, matching, validate
 
 BUILT_IN = "built-in"
@@ -33,11 +34,12 @@ class Catalog:
 
     def versions(self, name: str) -> list[str]:
         """The newest is last."""
-        return sorted(self.models[name], key=lambda version: [int(n) for n in re.findall(r"\d{1,20}", version)])
+        return sorted(self.models[name], key=numbers_in)
 
 
 @functools.cache
 def open_catalog(location: str, root: Path) -> Catalog:
+    location = re.sub(r"/index(-v2)?\.json$", "/", location)
     folder = Path(__file__).with_name("entries") if location == BUILT_IN else root / Path(location).expanduser()
     files = Files(location, None if is_url(location) else folder)
     if files.folder and not folder.is_dir():

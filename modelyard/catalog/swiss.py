@@ -10,6 +10,7 @@ from modelyard.catalog.files import Files
 from modelyard.catalog.schema import COMMIT, Entry
 from modelyard.engines import ENGINES, flags
 from modelyard.errors import ModelyardError
+from modelyard.units import numbers_in
 from modelyard.validation import as_typed, validate
 from modelyard.yamltree import Node
 
@@ -33,9 +34,14 @@ def from_index(files: Files, index: Json) -> dict[str, Versions]:
         for model in index["models"]:
             listed = sorted(model.get("versions") or model["variants"], key=partial(_is_not_default, model))
             for version in dict.fromkeys(str(item["version"]) for item in listed):
-                items = [item for item in listed if str(item["version"]) == version]
+                items = [item for item in listed if _belongs(item, version)]
                 catalog.setdefault(str(model["name"]), {})[version] = partial(_entry, files, model, items)
     return catalog
+
+
+def _belongs(item: Json, version: str) -> bool:
+    """A v2 model has no version, so it gets one for each of its variants', with all those that are no newer."""
+    return numbers_in(str(item["version"])) <= numbers_in(version) if "id" in item else str(item["version"]) == version
 
 
 def _is_not_default(model: Json, variant: Json) -> bool:
@@ -95,13 +101,17 @@ def _variant(variant: Json) -> Json:
         "requires": {
             "gpuMemory": f"{requires.get('minGpuMemoryGiB', 0)}G",
             "products": requires.get("gpuProduct"),
-            "nodes": requires.get("nodes"),
+            "nodes": max(
+                requires.get("nodes", 1), 1 if requires.get("topology", "single-node") == "single-node" else 2
+            ),
             "vendor": requires.get("vendor"),
         },
         "context": values.get("model", {}).get("contextLength") or None,
         "flags": {name: value for name, value in given.items() if name not in engine.reserved},
         "env": {variable["name"]: variable["value"] for variable in env if "value" in variable},
-        "sharedMemory": shared[0].get("emptyDir", {}).get("sizeLimit") if shared else None,
+        "sharedMemory": shared[0].get("emptyDir", {}).get("sizeLimit")
+        if shared
+        else values.get("shm", {}).get("sizeLimit"),
         "notes": [
             f"{thing} of its swiss variant is left out, as only the stack file grants that" for thing in left_out
         ],

@@ -12,8 +12,8 @@ from modelyard.errors import ModelyardError
 from modelyard.fit.cards import CARDS_MIB
 
 app = typer.Typer()
-Engine = Annotated[str | None, typer.Option(help="vllm, sglang or llama.cpp.")]
-Variant = Annotated[str | None, typer.Option(help="Default: the first that suits the engine and the card.")]
+EngineName = Annotated[str | None, typer.Option(help="vllm, sglang or llama.cpp.")]
+VariantId = Annotated[str | None, typer.Option(help="Default: the first that suits the engine and the card.")]
 
 
 def _given(**settings: object) -> dict[str, object]:
@@ -28,8 +28,8 @@ def fit(
     context: Annotated[
         int | None, typer.Option(min=1, max=2**31, help="Default: the variant's or the model's.")
     ] = None,
-    engine: Engine = None,
-    variant: Variant = None,
+    engine: EngineName = None,
+    variant: VariantId = None,
     weights_gib: Annotated[float | None, typer.Option(min=0.001, max=10**5, help="As loaded, on all cards.")] = None,
     catalog: Catalog = None,
     as_json: Json = False,
@@ -54,8 +54,8 @@ def plan(
     model: Annotated[str | None, typer.Option(help="NAME[@VERSION], or a hub's ORG/NAME[@COMMIT].")] = None,
     release: Annotated[str | None, typer.Option(help="Its key under `models`. Default: the model's name.")] = None,
     service_id: Annotated[str | None, typer.Option(help="What callers put in `model`. Default: the release.")] = None,
-    engine: Engine = None,
-    variant: Variant = None,
+    engine: EngineName = None,
+    variant: VariantId = None,
     assignments: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="The last word.")] = None,
     catalog: Catalog = None,
     profile: Annotated[
@@ -124,11 +124,8 @@ def rollback(
 
     file = load(stack)
     if only_list:
-        rows = [
-            {"revision": it.number, "created": it.created, "entry": releases.release_in(it).entry}
-            for it in releases.revisions(file, release)
-        ]
-        lines = [f"{row['revision']:>3}  {str(row['created'])[:19]}Z  {json.dumps(row['entry'])}" for row in rows]
+        rows = releases.listing(file, release)
+        lines = [f"{row['revision']:>3}  {row['created'][:19]}Z  {'; '.join(row['changes'])}" for row in rows]
         print(json.dumps({"revisions": rows}, indent=2) if as_json else "\n".join(lines) or "None has run healthy yet.")
         return
     releases.expect_revision(file, release, expect_revision)

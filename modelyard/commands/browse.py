@@ -51,7 +51,8 @@ def _described(catalog: lookup.Catalog, name: str, version: str, card: Card | No
 
 def _variants(entry: Entry, card: Card | None, gpus: int | None) -> Iterator[Json]:
     for variant in entry.variants:
-        if (not card or choice.suits(variant, card)) and (gpus is None or variant.gpus <= gpus):
+        counts = [n for n in (variant.gpus, 2, 4, 8) if n <= gpus] if gpus is not None else [variant.gpus]
+        if any(choice.suits(variant, card, n) if card else n == variant.gpus for n in counts):
             whole = variant.model_copy(update={"source": entry.source_of(variant)})
             facts = {"gpus": variant.gpus, "needs": choice.needs(variant), "hash": entry.hash_of(variant)}
             yield whole.model_dump(by_alias=True, exclude_defaults=True) | facts

@@ -1,6 +1,7 @@
 """Writing a model's entry into the stack file."""
 
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,8 @@ def for_project(entry: Settings, root: Path) -> Settings:
 
 def drafted(file: StackFile, name: str, entry: Settings) -> StackFile:
     """The stack with that entry, checked and not yet saved."""
-    text, changes = (
-        as_text(file.path.read_bytes(), file.path.name),
-        list(_changes(file.entry(name), entry, ("models", name))),
-    )
+    content, changes = file.path.read_bytes(), list(_changes(file.entry(name), entry, ("models", name)))
+    mark, text = BOM_UTF8 if content.startswith(BOM_UTF8) else b"", as_text(content, file.path.name)
     try:
         for path, value in changes:
             text = yamledit.remove(text, path) if value is _ABSENT else yamledit.assign(text, path, value)
@@ -40,10 +39,10 @@ def drafted(file: StackFile, name: str, entry: Settings) -> StackFile:
         for path, value in changes:
             if value is _ABSENT and inherited.depth_along(path) == len(path):
                 text = yamledit.assign(text, path, None)  # which removes what a base file sets
-        draft = project.load(file.root, file.name, text.encode())
+        draft = project.load(file.root, file.name, mark + text.encode())
     except (yaml.YAMLError, ModelyardError) as error:
         raise _by_hand(file, name, entry, f"the result would not load: {error}") from None
-    if draft.entry(name) != entry or _without(draft, name) != _without(file, name):
+    if _filled(draft.entry(name)) != _filled(entry) or _without(draft, name) != _without(file, name):
         raise _by_hand(file, name, entry, "it shares its keys with another by an anchor or `extends`.")
     return draft
 
@@ -55,6 +54,10 @@ def _changes(before: Settings, after: Settings, path: tuple[str, ...]) -> Iterat
             yield from _changes(old, new, (*path, key))
         elif old != new or isinstance(old, bool) != isinstance(new, bool):
             yield (*path, key), new
+
+
+def _filled(entry: Settings) -> Settings:
+    return {key: value for key, value in entry.items() if value != {}}
 
 
 def _without(file: StackFile, name: str) -> Settings:
@@ -71,7 +74,7 @@ def _by_hand(file: StackFile, name: str, entry: Settings, cause: str) -> Modelya
 
 def save(draft: StackFile) -> bool:
     """Returns whether that changed the file."""
-    if not draft.draft or as_text(draft.path.read_bytes(), draft.path.name) == draft.draft.decode():
+    if not draft.draft or draft.path.read_bytes() == draft.draft:
         return False
     try:
         draft.path.write_bytes(draft.draft)

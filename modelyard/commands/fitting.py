@@ -7,11 +7,12 @@ from pathlib import Path
 
 from modelyard.catalog import lookup, repository
 from modelyard.commands.planning import naming, pinned
-from modelyard.engines import ENGINES, vllm
+from modelyard.engines import ENGINES
 from modelyard.engines.base import Settings
+from modelyard.engines.flags import as_yaml
 from modelyard.errors import ModelyardError, suggest
 from modelyard.fit import weights
-from modelyard.fit.cards import CARDS_MIB, GIB, Card, card_of, product_name
+from modelyard.fit.cards import CARDS_MIB, GIB, Card, card_of, cards_like, product_name
 from modelyard.fit.shape import UnknownShape, shape_of
 from modelyard.fit.verdict import Load, Verdict, judge, unchecked
 from modelyard.jsonfile import read_json
@@ -26,7 +27,7 @@ def card_named(text: str) -> Card:
         if parse_size(text) >= GIB:
             return Card(product_name(text), parse_size(text))
     if not (card := card_of(text)) or not card.memory:
-        near = [name for name in CARDS_MIB if product_name(text) in name] or CARDS_MIB
+        near = cards_like(text) or CARDS_MIB
         raise ModelyardError(f"--gpu: '{text}' is not known. Use one of: {', '.join(near)}, or a size such as 24G.")
     return card
 
@@ -49,7 +50,7 @@ def fit(model: str, card: Card, asked: Settings, weights_gib: float | None) -> V
         resolved = resolve("fit", asked | {"model": reference}, site, Path.cwd())
         if not resolved.model.gpus:
             resolved = resolve("fit", asked | {"model": reference, "gpus": 1}, site, Path.cwd())
-        return sizing.verdict_on(resolved, site.gpu, client, Path.cwd(), size, _judge_generously)
+        return sizing.verdict_on(resolved, site.gpu, client, Path.cwd(), size, _judge_tuned)
 
 
 def _of_config(path: Path, card: Card, asked: Settings, size: int | None) -> Verdict:
@@ -60,16 +61,14 @@ def _of_config(path: Path, card: Card, asked: Settings, size: int | None) -> Ver
     except UnknownShape as unknown:
         return unchecked(f"{unknown}. Give --weights-gib" if shape else unknown, shape)
     flags = {engine.context_flag: asked["context"]} if "context" in asked else {}
-    return _judge_generously(Load(engine, shape, size, card, asked.get("gpus", 1), flags))
+    return _judge_tuned(Load(engine, shape, size, card, asked.get("gpus", 1), flags))
 
 
-def _judge_generously(load: Load) -> Verdict:
-    """Weights that leave vLLM no cache at all are run with more of the card, and the answer says so."""
-    verdict = judge(load)
-    if load.engine.name != "vllm" or vllm.FRACTION_FLAG in load.flags or verdict.figures.get("kvPoolGiB", 1) > 0:
-        return verdict
-    more = {vllm.FRACTION_FLAG: vllm.HIGHEST_FRACTION}
-    if not (second := judge(replace(load, flags=load.flags | more))).fits:
-        return verdict
-    condition = f"Only with `flags: {{{vllm.FRACTION_FLAG}: {vllm.HIGHEST_FRACTION}}}`"
-    return replace(second, reason=f"{second.reason}. {condition}", figures=second.figures | {"needsFlags": more})
+def _judge_tuned(load: Load) -> Verdict:
+    """With the flags that its engine is usually given for such a shape, where they gain context. It names them."""
+    flags = load.engine.usual_flags(load.shape, load.card)
+    plain, tuned = judge(load), judge(replace(load, flags=flags | load.flags))
+    if tuned.figures.get("maxContext", 0) <= plain.figures.get("maxContext", 0):
+        return plain
+    reason = f"{tuned.reason}. That is with {as_yaml(flags)}"
+    return replace(tuned, reason=reason, figures=tuned.figures | {"needsFlags": flags})

@@ -14,7 +14,7 @@ from modelyard.catalog import lookup, repository
 from modelyard.catalog.files import is_url
 from modelyard.catalog.schema import hash_of
 from modelyard.engines.base import Settings
-from modelyard.errors import ModelyardError
+from modelyard.errors import ModelyardError, suggest
 from modelyard.fit.verdict import Verdict
 from modelyard.node.hub import Hub
 from modelyard.plan import layers, sizing
@@ -83,35 +83,35 @@ def plan(name: str | None, overrides: Settings, site: Site, file: StackFile | No
     except ValidationError:
         raise ModelyardError(f"--release: '{name}' is not a name of letters, digits and . _ : / -") from None
     written = file.entry(name) if file else {}
+    if file and not written and not {"model", "engine"} & overrides.keys():
+        raise ModelyardError(
+            f"There is no model '{name}' to start from. {suggest(name, file.stack.models)} Or give --model."
+        )
     with naming(f"Model {name}"):
         if reference := overrides.get("model"):
-            catalog = overrides.get("catalog") or written.get("catalog")
+            catalog = str(overrides.get("catalog") or written.get("catalog") or "")
             overrides = overrides | {"model": pinned(str(reference), lookup.locations(catalog, site), root, hub)}
-        resolved = resolve(name, _kept(written, overrides), site, root, _given(overrides))
+        nulls = [path for path, value in layers.leaves(overrides) if value is None and not path.startswith("flags.")]
+        kept = _without(written, [*nulls, *_outdated(written.get("model"), overrides.get("model"))])
+        resolved = resolve(name, kept, site, root, as_written(_without(overrides, nulls)))
         verdict = sizing.verdict_on(resolved, site.gpu, hub, root)
         sizing.require_fit(verdict)
     return Planned(Document(release=resolved, site=site, base=hash_of(written) if file else None), verdict)
 
 
-def _kept(written: Settings, overrides: Settings) -> Settings:
-    """null takes a key out. Another model has another hash, and its own variants and files."""
-    before, after = (
-        str(reference) for reference in (written.get("model"), overrides.get("model", written.get("model")))
-    )
-    gone = {key for key, value in overrides.items() if value is None} | ({"hash"} if before != after else set())
-    if before.partition("@")[0] != after.partition("@")[0]:
-        gone |= {"variant", "files", "weights", "image", "engine", "command"} if "model" in written else set()
-    kept = {key: value for key, value in written.items() if key not in gone}
-    for key in {"env", "memory"} & kept.keys() & overrides.keys():
-        kept[key] = {name: value for name, value in kept[key].items() if overrides[key].get(name, "") is not None}
-    return kept
+def _outdated(before: str | None, after: str | None) -> list[str]:
+    """The keys that spoke of the model which an entry moves away from."""
+    if after in (None, before):
+        return []
+    is_new_version = str(before).partition("@")[0] == str(after).partition("@")[0]
+    return ["hash"] if is_new_version else ["hash", "variant", "files", "weights", "engine", "image", "command", "args"]
 
 
-def _given(overrides: Settings) -> Settings:
-    given = as_written(overrides)
-    for key in {"env", "memory"} & given.keys():
-        given[key] = {name: value for name, value in given[key].items() if value is not None}
-    return {key: value for key, value in given.items() if value != {}}
+def _without(settings: Settings, paths: list[str]) -> Settings:
+    def inside(key: str, value: Any) -> Any:
+        return {name: it for name, it in value.items() if f"{key}.{name}" not in paths} if key in layers.MAPS else value
+
+    return {key: inside(key, value) for key, value in settings.items() if key not in paths}
 
 
 def as_json(planned: Planned, explain: bool) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """What `--plan` and `rollback` check before they edit the stack file. Each returns the edited stack, not yet saved."""
 
+import json
 from contextlib import suppress
 
 from modelyard import history
@@ -90,6 +91,15 @@ def expect_revision(file: StackFile, name: str, expected: int | None) -> None:
 
 def release_in(revision: history.Revision) -> Resolved:
     return document.parse(revision.plan, f"Revision {revision.number}").release
+
+
+def listing(file: StackFile, name: str) -> list[Json]:
+    rows: list[Json] = []
+    for revision in revisions(file, name):
+        entry, before = release_in(revision).entry, rows[-1]["entry"] if rows else {}
+        changes = [f"{it.path}: {json.dumps(it.after)}" for it in differences(before, entry)] or ["the site changed"]
+        rows.append({"revision": revision.number, "created": revision.created, "entry": entry, "changes": changes})
+    return rows
 
 
 def for_rollback(file: StackFile, name: str, number: int | None) -> tuple[StackFile, int]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from modelyard.doctor import Finding
 from modelyard.providers.engine import Json
-from modelyard.providers.placement import numbers_in
 from modelyard.providers.rules import resource_variable
 from modelyard.providers.wire import dig
+from modelyard.units import numbers_in
 
 _UUID = r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _DAEMON = "In /etc/docker/daemon.json, and then restart Docker:"
@@ -59,7 +59,7 @@ def _default_runtime(facts: Json, info: Json | None) -> Finding:
         return Finding("fail", "default runtime", f"is still {default}, though daemon.json says nvidia. Restart Docker")
     lines = ['"default-runtime": "nvidia"']
     if "nvidia" not in (info["Runtimes"] if info else daemon.get("runtimes", {})):
-        lines.append('"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}}')
+        lines.insert(0, '"runtimes": {"nvidia": {"path": "nvidia-container-runtime", "args": []}},')
     return Finding("fail", "default runtime", f"is {default}, and a task cannot choose another. {_DAEMON}", lines)
 
 

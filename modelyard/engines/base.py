@@ -41,6 +41,7 @@ class Engine(ABC):
     version = ""  # how its default image's tag ends
     aliases: Mapping[str, str] = {}
     reserved: Mapping[str, str] = {}  # flags that modelyard sets or forbids, and what to do instead
+    needs_a_card = False  # in its default image
     negates_flags = True  # some are on unless given as --no-NAME
     context_flag = ""
     parallel_flag = ""
@@ -51,6 +52,14 @@ class Engine(ABC):
         """The names in that release's source. Empty for any other image."""
         is_known = self.version and image.partition("@")[0].endswith(self.version)
         return (Path(__file__).with_name("known_flags") / f"{self.name}.txt").read_text().split() if is_known else []
+
+    def usual_flags(self, shape: Shape, card: Card) -> Flags:
+        """Those that a model of this shape is seldom run without."""
+        return {}
+
+    @abstractmethod
+    def check(self, flags: Flags, gpus: int) -> None:
+        """Refuses what the engine itself would, but only after the old server had stopped."""
 
     @abstractmethod
     def defaults(self, model: Model) -> Settings:

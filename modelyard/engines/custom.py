@@ -10,6 +10,9 @@ from modelyard.stackfile.models import Model
 class Custom(Engine):
     name = "custom"
 
+    def check(self, flags: Flags, gpus: int) -> None:
+        return
+
     def defaults(self, model: Model) -> Settings:
         return {}
 

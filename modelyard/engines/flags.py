@@ -1,11 +1,13 @@
 """An engine's flags as a map, so that a layer can change one and keep the rest."""
 
 import json
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from modelyard.fit.shape import UnknownShape
+from modelyard.validation import Mistake
 
 Flags = dict[str, Any]
 
@@ -35,6 +37,23 @@ def arguments(flags: Flags) -> Iterator[str]:
             yield f"--{name}"
             for item in [] if value is True else value if isinstance(value, list) else [value]:
                 yield json.dumps(item, sort_keys=True) if isinstance(item, dict | list | bool) else str(item)
+
+
+def as_yaml(flags: Flags) -> str:
+    return f"`flags: {{{', '.join(f'{name}: {value}' for name, value in flags.items())}}}`"
+
+
+def check_fraction(flags: Flags, name: str) -> None:
+    if not re.fullmatch(r"0?\.\d*[1-9]\d*|1(\.0*)?", str(flags.get(name, 1))):
+        raise Mistake(["flags", name], "expected a part of the card, such as 0.9")
+
+
+def check_cards(flags: Flags, gpus: int, *ways: str) -> None:
+    """`ways` are the flags that each multiply the number of workers."""
+    sizes = {way: int(str(flags[way])) for way in ways if re.fullmatch(r"\d{1,9}", str(flags.get(way)))}
+    if (needed := math.prod(sizes.values())) > max(gpus, 1):
+        split = " x ".join(f"{way} {size}" for way, size in sizes.items())
+        raise Mistake(["gpus"], f"is {gpus}, and {split} needs {needed}. Write `gpus: {needed}`, or change the flags")
 
 
 def number(flags: Flags, name: str, default: float = 0) -> float:

@@ -7,6 +7,7 @@ from modelyard.engines.flags import Flags, number, refuse_to_size
 from modelyard.fit.cards import GIB, Card
 from modelyard.fit.shape import Shape, UnknownShape
 from modelyard.stackfile.models import Model
+from modelyard.validation import Mistake
 
 _BYTES_PER_VALUE = {"f32": 4, "q8_0": 34 / 32, "q5_1": 24 / 32, "q5_0": 22 / 32, "q4_1": 20 / 32, "q4_0": 18 / 32}
 _CUDA_AND_GRAPHS = 0.75 * GIB
@@ -40,6 +41,11 @@ class LlamaCpp(Engine):
     reserved |= {"api-key": USE_EDGE, "api-key-file": USE_EDGE}
     context_flag, offload_flag = "ctx-size", "n-gpu-layers"
     savings = {"an 8-bit cache": {"cache-type-k": "q8_0", "cache-type-v": "q8_0"}}
+
+    def check(self, flags: Flags, gpus: int) -> None:
+        for name in ("flash-attn", "fit", "reasoning"):
+            if flags.get(name) is True:
+                raise Mistake(["flags", name], "takes a value. Write on, off or auto")
 
     def defaults(self, model: Model) -> Settings:
         image = f"ghcr.io/ggml-org/llama.cpp:server{'-cuda' if model.gpus else ''}{self.version}"

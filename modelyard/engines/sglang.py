@@ -3,7 +3,7 @@
 import math
 
 from modelyard.engines.base import USE_EDGE, USE_NAME, USE_PORT, USE_WEIGHTS, Budget, Engine, Settings, offline
-from modelyard.engines.flags import Flags, number, refuse_to_size
+from modelyard.engines.flags import Flags, check_cards, check_fraction, number, refuse_to_size
 from modelyard.fit.cards import GIB, MIB, Card
 from modelyard.fit.shape import Shape
 from modelyard.stackfile.models import Model
@@ -23,9 +23,13 @@ class Sglang(Engine):
     }
     reserved = {"model-path": USE_WEIGHTS, "served-model-name": USE_NAME, "host": USE_PORT, "port": USE_PORT}
     reserved |= {"api-key": USE_EDGE, "admin-api-key": USE_EDGE}
-    negates_flags = False
+    needs_a_card, negates_flags = True, False
     context_flag, parallel_flag, offload_flag = "context-length", "tp-size", "cpu-offload-gb"
     savings = {"an 8-bit cache": {"kv-cache-dtype": "fp8_e4m3"}}
+
+    def check(self, flags: Flags, gpus: int) -> None:
+        check_fraction(flags, "mem-fraction-static")
+        check_cards(flags, gpus, "tp-size", "pp-size", *([] if "enable-dp-attention" in flags else ["dp-size"]))
 
     def defaults(self, model: Model) -> Settings:
         # Otherwise each health check generates a token, and waits its turn behind the callers.

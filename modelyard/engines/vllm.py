@@ -3,15 +3,24 @@
 import re
 
 from modelyard.engines.base import USE_EDGE, USE_NAME, USE_PORT, USE_WEIGHTS, Budget, Engine, Settings, offline
-from modelyard.engines.flags import Flags, number, refuse_to_size
+from modelyard.engines.flags import Flags, check_cards, check_fraction, number, refuse_to_size
 from modelyard.fit.cards import GIB, Card
 from modelyard.fit.shape import Shape
 from modelyard.stackfile.models import Model
 
-FRACTION_FLAG, HIGHEST_FRACTION = "gpu-memory-utilization", 0.95
+_FRACTION_FLAG = "gpu-memory-utilization"
 _FRACTION = 0.9  # since 0.21 it is 0.92, less the CUDA graphs
 _BYTES_PER_LOGIT = 38.5  # its start-up peak is the sampler's, over a full batch of sequences
 _USUAL_VOCABULARY = 150_000
+
+
+def _is_large(card: Card) -> bool:
+    """On these it takes four times as many sequences and tokens at once."""
+    return card.usable >= 70 * GIB and "a100" not in card.name
+
+
+def _sampler(shape: Shape, sequences: float) -> float:
+    return _BYTES_PER_LOGIT * (shape.vocab_size or _USUAL_VOCABULARY) * sequences
 
 
 class Vllm(Engine):
@@ -27,16 +36,23 @@ class Vllm(Engine):
     }
     reserved = {"model": USE_WEIGHTS, "served-model-name": USE_NAME, "host": USE_PORT, "port": USE_PORT}
     reserved |= {"api-key": USE_EDGE}
+    needs_a_card = True
     context_flag, parallel_flag, offload_flag = "max-model-len", "tensor-parallel-size", "cpu-offload-gb"
     savings = {
-        "more of each card": {FRACTION_FLAG: HIGHEST_FRACTION},
+        "more of each card": {_FRACTION_FLAG: 0.95},
         "fewer requests at once": {"max-num-seqs": 64},
         "an 8-bit cache": {"kv-cache-dtype": "fp8"},
     }
 
+    def usual_flags(self, shape: Shape, card: Card) -> Flags:
+        return {"max-num-seqs": 512} if _is_large(card) and _sampler(shape, 1024) > 6 * GIB else {}
+
+    def check(self, flags: Flags, gpus: int) -> None:
+        check_fraction(flags, _FRACTION_FLAG)
+        check_cards(flags, gpus, "tensor-parallel-size", "pipeline-parallel-size", "data-parallel-size")
+
     def defaults(self, model: Model) -> Settings:
-        version = re.search(r":v(\d+)\.(\d+)", model.image or self.version)
-        can_drain = version and (int(version[1]), int(version[2])) >= (0, 18)
+        can_drain = re.search(r":(v0\.(1[89]|[2-9]\d)|v[1-9]|latest|nightly)", model.image or self.version)  # from 0.18
         return {
             "image": f"vllm/vllm-openai{self.version}",
             "command": ["vllm", "serve"],  # older images have another entrypoint
@@ -54,16 +70,16 @@ class Vllm(Engine):
 
     def budget(self, shape: Shape, card: Card, gpus: int, flags: Flags) -> Budget:
         refuse_to_size(flags, "pipeline-parallel", "data-parallel", "decode-context", "speculative", "kv-cache-memory")
-        is_large = card.usable >= 70 * GIB and "a100" not in card.name
+        is_large = _is_large(card)
         batch = number(
             flags, "max-num-batched-tokens", 16384 if card.usable >= 160 * GIB else 8192 if is_large else 2048
         )
         sequences = 0 if flags.get("runner") == "pooling" else number(flags, "max-num-seqs", 1024 if is_large else 256)
-        sampler = _BYTES_PER_LOGIT * (shape.vocab_size or _USUAL_VOCABULARY) * sequences
         is_automatic = str(flags.get(self.context_flag)) in ("auto", "-1")
         return Budget(
-            share=card.usable * number(flags, FRACTION_FLAG, _FRACTION),
-            overhead=max(sampler, GIB) + (0.55 if gpus > 1 else 0.13) * GIB,  # the rest is CUDA's and NCCL's
+            share=card.usable * number(flags, _FRACTION_FLAG, _FRACTION),
+            overhead=max(_sampler(shape, sequences), GIB)
+            + (0.55 if gpus > 1 else 0.13) * GIB,  # the rest is CUDA's and NCCL's
             context=0 if is_automatic else int(number(flags, self.context_flag)),
             bytes_per_value=1 if "8" in str(flags.get("kv-cache-dtype")) else 2,
             window_tokens=0 if "disable-hybrid-kv-cache-manager" in flags else int(shape.window + 2 * batch),

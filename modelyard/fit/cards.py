@@ -43,7 +43,13 @@ class Card:
 
 def product_name(text: str) -> str:
     """The same for `h100-80gb`, nvidia-smi's `NVIDIA H100 80GB HBM3` and a Kubernetes label."""
-    return "-".join(word for word in re.findall(r"[a-z0-9]+", text.lower()) if not re.fullmatch(_NOT_THE_PRODUCT, word))
+    words = [word for word in re.findall(r"[a-z0-9]+", text.lower()) if not re.fullmatch(_NOT_THE_PRODUCT, word)]
+    return next((name for name in CARDS_MIB if name.replace("-", "") == "".join(words)), "-".join(words))
+
+
+def cards_like(text: str) -> list[str]:
+    """Those that a name such as `h100` or `4090` may be short for."""
+    return [name for name in CARDS_MIB if f"-{product_name(text)}-" in f"-{name}-"]
 
 
 def card_of(product: str | None, memory: int = 0) -> Card | None:

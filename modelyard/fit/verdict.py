@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from modelyard.engines.base import Budget, Engine
-from modelyard.engines.flags import Flags
+from modelyard.engines.flags import Flags, as_yaml
 from modelyard.fit.cards import GIB, Card
 from modelyard.fit.shape import Shape, UnknownShape
 
@@ -61,6 +61,9 @@ def _measure(load: Load) -> Verdict:
     context = budget.context or (0 if budget.shrinks_context else shape.context_limit) or min(_LEAST_USEFUL, limit)
     needed = _cache(load, budget, context)
 
+    if not budget.keeps_to_limit:
+        longest = min(longest, max(shape.context_limit or longest, context))
+
     sizes = {"weights": weights, "overhead": budget.overhead, "kvPool": pool, "kvNeeded": needed}
     figures: dict[str, float] = {"kvBytesPerToken": shape.kv_bytes_per_token, "maxContext": longest, "context": context}
     figures |= {f"{name}GiB": round(size / GIB, 2) for name, size in sizes.items()}
@@ -103,7 +106,7 @@ def _ways_out(load: Load, verdict: Verdict) -> list[str]:
         f"a shorter context: `context: {shorter}`" if shorter else "no shorter context would fit",
         f"other GPUs: `gpus: {enough}`, or a larger card" if enough else "larger GPUs: even 16 of these are too few",
         *(
-            f"{words}: `flags: {{{', '.join(f'{name}: {value}' for name, value in flags.items())}}}`"
+            f"{words}: {as_yaml(flags)}"
             for words, flags in load.engine.savings.items()
             if context <= (limit or context) and _measure(replace(load, flags=load.flags | flags)).fits
         ),

@@ -37,6 +37,8 @@ def carry_out(order: Order) -> str:
             count = in_place.check(folder, order.files, extras)
     except OSError as error:
         raise ModelyardError(f"{order.name}: {error.strerror}. Check its disk, and that root may use it") from None
+    if not count:
+        return f"{order.name} exists. To have its files checked, put a SHA256SUMS in it"
     return f"{order.name}: {count} checked, {len(folder.fetched)} fetched, {len(folder.hashed)} hashed in place"
 
 

@@ -20,7 +20,7 @@ from modelyard.templating.chart import built_in
 from modelyard.units import format_duration, parse_duration
 from modelyard.validation import Mistake
 
-ENTRY_LABEL, HASH_LABEL = "catalog.entry", "catalog.hash"
+ENTRY_LABEL, REQUEST_LABEL, HASH_LABEL = "catalog.entry", "catalog.request", "catalog.hash"
 _DRAIN = parse_duration("10m")
 
 
@@ -71,6 +71,7 @@ def _labels(resolved: Resolved, site: Site) -> dict[str, str]:
     labels = {"gpu.product": site.gpu.product} if resolved.model.gpus and site.gpu.product else {}
     if (origin := resolved.origin) and origin.hash:
         labels |= {ENTRY_LABEL: f"{resolved.model.model} ({origin.variant})", HASH_LABEL: origin.hash}
+        labels[REQUEST_LABEL] = str(origin.request)
     return labels
 
 

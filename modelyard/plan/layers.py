@@ -28,7 +28,10 @@ def is_off(flag: object) -> bool:
 
 def leaves(settings: Settings) -> Iterator[tuple[str, Any]]:
     for key, value in settings.items():
-        yield from ((f"{key}.{name}", item) for name, item in value.items()) if key in MAPS else [(key, value)]
+        if key in MAPS and isinstance(value, dict):
+            yield from ((f"{key}.{name}", item) for name, item in value.items())
+        else:
+            yield key, value
 
 
 def provenance(layers: Layers) -> dict[str, list[tuple[str, Any]]]:

@@ -31,6 +31,8 @@ class Origin(Section):
     source: Source
     variant: str | None = None
     hash: str | None = None
+    request: str | None = None
+    """A digest of all that the variant was chosen by."""
     config: dict[str, Any] = {}
     notes: list[str] = []
 
@@ -51,7 +53,16 @@ class Resolved(Section):
     @property
     def entry(self) -> Settings:
         """What the stack file holds, or will."""
-        return layers.merge(self.layers.get("stack", {}), self.layers.get("set", {}))
+        entry = layers.merge(self.layers.get("stack", {}), self.layers.get("set", {}))
+        below = layers.merged({name: self.layers[name] for name in ("defaults", "catalog", "derived")})["flags"]
+        for flag in [flag for flag, value in self.layers["set"].get("flags", {}).items() if value is None]:
+            others = {name: value for name, value in entry.pop("flags", {}).items() if name != flag}
+            entry |= _truthy({"flags": others | ({flag: False} if flag in below else {})})
+        return entry
+
+    @property
+    def all_flags(self) -> flags.Flags:
+        return self.model.flags | flags.parse(self.model.args, self.engine.aliases)
 
     @property
     def is_fetched(self) -> bool:
@@ -67,7 +78,7 @@ class Resolved(Section):
     @property
     def fingerprint(self) -> str:
         """Of what runs, wherever its catalog was read from."""
-        origin = self.origin and self.origin.model_dump(exclude={"config", "notes"}, exclude_defaults=True)
+        origin = self.origin and self.origin.model_dump(exclude={"config", "notes", "request"}, exclude_defaults=True)
         return hash_of([self.name, origin, self.model.model_dump(exclude={"catalog"}, exclude_defaults=True)])
 
 
@@ -81,11 +92,8 @@ def resolve(name: str, written: Settings, site: Site, root: Path, overrides: Set
     found["defaults"] = layers.merge(_UNIVERSAL, engine.defaults(_checked(layers.merged(found))))
     found["site"] = _from_site(_checked(layers.merged(found)), found, origin, site)
     found["derived"] = _derived(_checked(layers.merged(found)), engine, found["catalog"])
-    _check_switched_off(found, engine)
     resolved = Resolved(name=name, layers=found, origin=origin)
-    if not resolved.model.image:
-        raise Mistake(["image"], "is required for a custom engine. Add it")
-    _check_known(resolved.model, engine)
+    _check(resolved)
     found["catalog"] = _with_folder(found["catalog"], str(MODELS / (resolved.folder or "")))
     return Resolved(name=name, layers={layer: found[layer] for layer in layers.ORDER}, origin=origin)
 
@@ -102,11 +110,23 @@ def _from_catalog(asked: Model, site: Site, root: Path) -> tuple[Settings, Origi
         return _from_repository(asked, site)
     entry = lookup.find(reference, lookup.locations(asked.catalog, site), root)
     variant = choice.choose(entry, asked, card_of(site.gpu.product, site.gpu.memory))
+    request = [
+        asked.model_dump(include={"model", "engine", "variant", "gpus"}, exclude_unset=True),
+        site.gpu.product,
+        site.gpu.memory,
+    ]
     source, variant_hash = entry.source_of(variant), entry.hash_of(variant)
     if asked.hash not in (None, variant_hash):
         cause = f"{reference}'s variant {variant.id} has the hash {variant_hash}"
         raise Mistake(["hash"], f"{cause}. If you changed `model` or trust the catalog's change, write that here")
-    origin = Origin(source=source, variant=variant.id, hash=variant_hash, config=entry.config, notes=variant.notes)
+    origin = Origin(
+        source=source,
+        variant=variant.id,
+        hash=variant_hash,
+        request=hash_of(request)[-12:],
+        config=entry.config,
+        notes=variant.notes,
+    )
     return _settings_of(variant) | _truthy({"files": source.files, "task": entry.task != "chat" and entry.task}), origin
 
 
@@ -180,21 +200,25 @@ def _with_canonical_flags(settings: Settings, engine: Engine) -> Settings:
     return settings | _truthy({"flags": canonical})
 
 
-def _check_switched_off(found: Layers, engine: Engine) -> None:
-    for path, ((_, value), *below) in layers.provenance(found).items():
+def _check(resolved: Resolved) -> None:
+    model, engine, own = resolved.model, resolved.engine, resolved.entry
+    if not model.image:
+        raise Mistake(["image"], "is required for a custom engine. Add it")
+    if engine.needs_a_card and not model.gpus and "image" not in own and resolved.layers["catalog"].get("gpus", 1):
+        raise Mistake(["gpus"], f"is 0, and {model.image} needs a GPU. Reserve one, or set engine: llama.cpp")
+    if "context" in own and engine.context_flag in own.get("flags", {}):
+        raise Mistake(["context"], f"would be overruled by the flag {engine.context_flag}. Keep one of them")
+    for path, ((_, value), *below) in layers.provenance(resolved.layers).items():
         if path.startswith("flags.") and value is False and not below and engine.negates_flags:
             flag = path.removeprefix("flags.")
             fix = f"To switch it off, write `no-{flag}: true`. Otherwise remove it"
             raise Mistake(["flags", flag], f"false only leaves a flag out, and no layer sets this one. {fix}")
-
-
-def _check_known(model: Model, engine: Engine) -> None:
-    """The engine would find a slip only after the old server had stopped."""
-    known = engine.known_flags(str(model.image))
+    known = engine.known_flags(model.image)
     for flag in model.flags if known else ():
         if flag.partition(".")[0] not in known:
             hint = f"Did you mean '{match}'?" if (match := nearest(flag, known)) else "Check its name."
             raise Mistake(["flags", flag], f"is no flag of {model.image}. {hint} What is in `args` is not checked")
+    engine.check(model.flags, model.gpus)
 
 
 def _with_folder(value: Any, folder: str) -> Any:

@@ -7,7 +7,7 @@ from modelyard.catalog import repository
 from modelyard.engines import flags
 from modelyard.errors import ModelyardError
 from modelyard.fit import weights
-from modelyard.fit.cards import card_of
+from modelyard.fit.cards import card_of, cards_like
 from modelyard.fit.shape import Shape, UnknownShape, shape_of
 from modelyard.fit.verdict import Load, Verdict, judge, unchecked
 from modelyard.jsonfile import read_json
@@ -34,21 +34,27 @@ def verdict_on(
         return unchecked("its engine is custom")
     if not model.gpus:
         return unchecked("it reserves no GPU")
-    if not card or not card.memory:
-        return unchecked("the card is not known. Set site.gpu.product (see `modelyard fit --help`) or site.gpu.memory")
+    if not card:
+        return unchecked("the card is not known. Set site.gpu.product")
+    if not card.memory:
+        if resolved.origin and (alike := cards_like(card.name)):
+            raise Mistake([], f"site.gpu.product, {gpu.product}, is not a whole name. Write {' or '.join(alike)}")
+        return unchecked(f"the card {gpu.product} is not known. Check its name, or set site.gpu.memory")
     try:
         config, file_bytes = _config_and_size(resolved, hub, root)
         shape = shape_of(config)
     except UnknownShape as unknown:
         return unchecked(unknown)
-    given = model.flags | flags.parse(model.args, resolved.engine.aliases)
+    given = resolved.all_flags
     if any(name in model.env for name in _LIFT_THE_LIMIT):
         shape = shape.model_copy(update={"max_position_embeddings": 0, "rope": {}})
     try:
         weight_bytes = weight_bytes or _weight_bytes(resolved, shape, given, file_bytes)
     except UnknownShape as unknown:
         return unchecked(unknown, shape)
-    return judge(Load(resolved.engine, shape, weight_bytes, card, model.gpus, given))
+    used = str(given.get(resolved.engine.parallel_flag))
+    gpus = min(model.gpus, int(used) or 1) if used.isdecimal() else model.gpus
+    return judge(Load(resolved.engine, shape, weight_bytes, card, gpus, given))
 
 
 def require_fit(verdict: Verdict) -> None:

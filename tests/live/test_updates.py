@@ -23,8 +23,10 @@ from tests.live.harness import (
     container_spec,
     docker,
     edit,
+    inspect,
     is_draining,
     publish_image,
+    running,
     tasks,
     until,
     with_other_daemon,
@@ -97,6 +99,11 @@ def test_with_a_spare_gpu_an_update_loses_no_request(site, other_swarm, monkeypa
         assert "Swarm rolled the update back" in site.failure()
     assert set(seen) == {"2"}
 
+    survivor = container(service)
+    site.add_model("second", gpus=1)  # which takes the spare card, so the failed update would now go stop-first
+    assert "Swarm rolled the update back" in site.failure()
+    assert container(service) == survivor
+
 
 @pytest.mark.xdist_group("gpu")
 def test_with_one_gpu_streams_finish_and_new_requests_are_told_to_retry(site):
@@ -104,6 +111,34 @@ def test_with_one_gpu_streams_finish_and_new_requests_are_told_to_retry(site):
     site.add_edge(app={"key": site.secret("key", "key")})
     site.up()
     assert set(update_during_a_stream(site, service)) == {"1", 503, "2"}
+
+
+def test_models_take_turns_with_room_for_one_more(site):
+    """Memory stands in for the spare card, which the one other host has only two of."""
+    share = int(docker("info", "--format={{.MemTotal}}")) * 3 // 10
+    services = [site.add_model(name, memory={"limit": share}) for name in ("quick", "slow")]
+    site.up()
+    sums = f"{hashlib.sha256(bytes(2**30)).hexdigest()}  shard\n"
+    write(site.weights, {"slow/SHA256SUMS": sums, "slow/shard": ""})
+    os.truncate(site.weights / "slow/shard", 2**30)
+    for model in site.stack["models"].values():
+        model["env"] = {"VERSION": 2}
+    site.up()
+    first, second = sorted((inspect(name) for name in services), key=lambda it: it["UpdateStatus"]["StartedAt"])
+    assert [it["Spec"]["UpdateConfig"]["Order"] for it in (first, second)] == ["start-first"] * 2
+    assert first["UpdateStatus"]["CompletedAt"] < second["UpdateStatus"]["StartedAt"]
+
+
+def test_an_unhealthy_server_is_not_drained(program):
+    serve = "trap exit TERM; nc -l -p 8000 -e sleep 999 & sleep 1; sleep 999 | nc $(hostname) 8000 & wait"
+    health = {"test": ["CMD", "test", "!", "-e", "/sick"], "interval": "1s", "retries": 3}
+    drain = {"port": 8000, "timeout": "1h"}
+    program.declare(running(serve, init=True, healthcheck=health), drain=drain).up()
+    old = container(program.web)
+    edit(program.web, "--replicas=0")
+    until(lambda: is_draining(old))
+    docker("exec", old, "touch", "/sick")
+    docker("wait", old, timeout=120)
 
 
 def without_its_layer(reference):
