@@ -20,7 +20,7 @@ lint: install
 
 # Rewrites requirements.txt from the ranges in pyproject.toml. Needs uv.
 pin:
-	uv pip compile -q pyproject.toml --extra dev --python-version 3.11 --no-header --no-annotate -o requirements.txt
+	uv pip compile -q pyproject.toml --all-extras --python-version 3.11 --no-header --no-annotate -o requirements.txt
 
 .venv/installed: requirements.txt pyproject.toml
 	@echo "Installing modelyard into .venv"

@@ -21,6 +21,6 @@ class Edge(ReleaseComponent):
     ) -> None:
         """It waits for the models' network and not for the models, so it answers with 503 while they load."""
         super().__init__(release, swarm, list(models.networks.values()), opts)
-        if settings.tls.acme:
+        if settings.tls.acme and not release.is_held:
             traefik = f"{release.name}_traefik"
             outcomes.expect(certificate_outcome(settings, traefik, self.services[traefik], swarm))

@@ -78,6 +78,8 @@ class Inference(ReleaseComponent):
 
         A model that is not ready is left undeclared, and the run fails, so it keeps what it has.
         """
+        if self.release.is_held:
+            return
         self._plans, self._spare_room = plans, asyncio.Lock()
         steps = await asyncio.gather(*map(self._look, self.release.services))
         promised = sum((step.growth for step in steps), promised)

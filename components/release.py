@@ -40,7 +40,8 @@ class ReleaseComponent(pulumi.ComponentResource):
                 name: Config(name, readable(c.data), **c.options, **child) for name, c in release.configs.items()
             },
         }
-        self.declare_services()
+        if not release.is_held:
+            self.declare_services()
         for note in release.notes:
             pulumi.warn(note, self)
         self.register_outputs({})
@@ -53,7 +54,9 @@ class ReleaseComponent(pulumi.ComponentResource):
     def declare_roster(self) -> None:
         name, services, opts = self.release.name, self.release.services, pulumi.ResourceOptions(parent=self)
         protected = [name for name, service in services.items() if service.protect or self._is_protected]
-        self._after.append(Roster(name, services, protected=protected, swarm=self.swarm, opts=opts))
+        self._after.append(
+            Roster(name, services, protected=protected, kept=self.release.kept, swarm=self.swarm, opts=opts)
+        )
 
     def declare_service(self, name: str, **changes: Any) -> Service:
         service = self.release.services[name]

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -75,13 +76,20 @@ def as_text(content: bytes, name: str) -> str:
         raise ModelyardError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
 
 
+@contextmanager
+def mirror_of(url: str) -> Iterator[Path]:
+    with locked("repository", url) as mirror:
+        if not (mirror / "HEAD").exists():
+            run("git", "init", "--quiet", "--bare", mirror)
+        yield mirror
+
+
 def fetch(url: str, revision: str) -> Checkout:
     """Uses the user's own `git`, with its credentials. A whole commit id that is cached needs no network."""
-    with locked("repository", url) as mirror:
-        run("git", "init", "--quiet", "--bare", mirror)
+    with mirror_of(url) as mirror:
         if not (re.fullmatch(r"[0-9a-f]{40}", revision) and commit_of(mirror, revision)):
             try:
-                _git(
+                git(
                     mirror,
                     "fetch",
                     "--quiet",
@@ -96,12 +104,13 @@ def fetch(url: str, revision: str) -> Checkout:
         if not (commit := commit_of(mirror, revision)):
             raise ModelyardError(f"{url} has no revision '{revision}'. Name a branch, a tag or a commit.")
         folder = cached("commit", commit, lambda target: export(mirror, commit, target))
+        os.utime(folder)
     return Checkout(folder, f"{Path(url).name.removesuffix('.git')}@{commit[:8]}:", commit=commit)
 
 
 def commit_of(repository: Path, revision: str) -> str | None:
     try:
-        return _git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
+        return git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
     except ModelyardError:
         return None
 
@@ -109,7 +118,7 @@ def commit_of(repository: Path, revision: str) -> str | None:
 def export(repository: Path, commit: str, target: Path) -> None:
     """Writes the commit's files as they were committed, and leaves the repository's own index alone."""
     index = target.with_name(f"{target.name}.index")
-    _git(
+    git(
         repository,
         "-c",
         "core.autocrlf=false",
@@ -123,6 +132,6 @@ def export(repository: Path, commit: str, target: Path) -> None:
     index.unlink()
 
 
-def _git(repository: Path, *arguments: str, **variables: str) -> str:
+def git(repository: Path, *arguments: str, **variables: str) -> str:
     environment = os.environ | {"GIT_TERMINAL_PROMPT": "0", "GIT_DIR": str(repository)} | variables
     return run("git", *arguments, env=environment, timeout=300)

@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
+import pulumi
+
 from modelyard.errors import ModelyardError
-from modelyard.plan import allow, route_labels
+from modelyard.plan import allow, control_plane, route_labels
 from modelyard.plan.inference import ENTRY_LABEL, HASH_LABEL, REQUEST_LABEL
+from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan
-from modelyard.providers import capacity, companions, inputs, overlap, ownership, update
-from modelyard.providers.base import NAMESPACE, labels_of, owner_of
+from modelyard.providers import capacity, companions, inputs, overlap, ownership, scope, update
+from modelyard.providers.base import NAMESPACE, is_switched_on, labels_of, owner_of
 from modelyard.providers.engine import Engine, Json, Refusal, connect
+from modelyard.providers.scope import Scope
 from modelyard.providers.spec import from_engine
 from modelyard.providers.swarm import Swarm
 from modelyard.release import Release
@@ -44,7 +48,31 @@ class Target:
     def dropped(self, stack: Stack, plan: Plan) -> set[str]:
         untouched = {app.release for app in stack.applications if app.name in plan.problems}
         stale = {name for name, live in self.ours.items() if labels_of(live).get(NAMESPACE) not in untouched}
-        return stale - {name for release in plan.releases for name in release.services}
+        return stale - plan.kept.keys() - {name for release in plan.releases for name in release.services}
+
+    def limited(self, plan: Plan, run: Scope, stack: Stack) -> Plan:
+        """To the releases that are due. An orphan stays unless its release is pruned."""
+        stacks = {name: labels_of(live).get(NAMESPACE, name) for name, live in self.ours.items()}
+        due = {name for release in plan.releases if release.name in run.releases for name in release.services}
+        kept = {name: stack for name, stack in stacks.items() if name not in due and stack not in run.prunes}
+
+        def limit(release: Release) -> Release:
+            own = frozenset(name for name, stack in kept.items() if stack == release.name)
+            return replace(release, kept=own) if release.name in run.releases else release.held()
+
+        return replace(
+            plan,
+            models=limit(plan.models),
+            edge=plan.edge and limit(plan.edge),
+            control=plan.control and limit(plan.control),
+            applications={name: limit(release) for name, release in plan.applications.items()},
+            problems={
+                app.name: plan.problems[app.name]
+                for app in stack.applications
+                if app.name in plan.problems and app.release in run.releases
+            },
+            kept=kept,
+        )
 
     def promised_to_applications(self, plan: Plan) -> Counter[str]:
         """What they will take beyond what they have."""
@@ -58,13 +86,14 @@ class Target:
         return any(labels_of(service).get(NAMESPACE) == release for service in self.ours.values())
 
 
-async def check(target: Target, hash_key: str, stack: Stack, plan: Plan) -> Plan:
+async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan: Plan) -> Plan:
     """Moves the applications that cannot be deployed to the plan's problems, and raises any other problem."""
     try:
         ownership.check_key(list(target.ours.values()), ownership.key_id(hash_key))
     except Refusal as refusal:
         raise ModelyardError(f"Service {refusal}.") from None
 
+    _check_one_state(target, names)
     planned = {name: service.spec for release in plan.releases for name, service in release.services.items()}
     dropped = target.dropped(stack, plan)
     nodes, tasks = target.engine.get("/nodes"), target.engine.running_tasks()
@@ -78,11 +107,25 @@ async def check(target: Target, hash_key: str, stack: Stack, plan: Plan) -> Plan
         raise ModelyardError("\n".join(found))
     staying = [service for name, service in target.services.items() if name not in dropped and name not in planned]
     for app in stack.applications:
-        if release := plan.applications.get(app.name):
+        if (release := plan.applications.get(app.name)) and not release.is_held:
             found = [*_trespasses(target, app, release, plan), *_taken_routes(target, app, release, staying)]
             if found := found or await obstacles(release, app.adopt):
                 plan = plan.without(app.name, "\n".join(found))
     return plan
+
+
+def _check_one_state(target: Target, names: Names) -> None:
+    """Once a control plane runs with the state on its volume, any other copy is out of date."""
+    if scope.current() or pulumi.runtime.is_dry_run() or is_switched_on("MODELYARD_TAKE_OVER"):
+        return
+    server = target.ours.get(names.server)
+    has_state = server and labels_of(server).get(control_plane.STATE_LABEL) == control_plane.OWN_STATE
+    tasks = target.engine.running_tasks(service=server["ID"]) if server and has_state else []
+    if any(task["Status"]["State"] == "running" for task in tasks):
+        raise ModelyardError(
+            f"The stack's state is now with its control plane, {names.server}. Push to Git, or run `modelyard sync`. "
+            "To repair it from here, run `MODELYARD_TAKE_OVER=1 pulumi up`."
+        )
 
 
 def _rewritten_entries(target: Target, plan: Plan) -> Iterator[str]:

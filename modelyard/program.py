@@ -6,12 +6,13 @@ from pathlib import Path
 import pulumi
 
 from modelyard import preflight, project
-from modelyard.components import Application, Edge, Inference
+from modelyard.components import Application, ControlPlane, Edge, Inference
+from modelyard.components.placeholders import Placeholders
 from modelyard.errors import ModelyardError
 from modelyard.plan import logins
 from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan, build
-from modelyard.providers import Network, Roster, Swarm, outcomes
+from modelyard.providers import Network, Roster, Swarm, outcomes, scope
 from modelyard.providers.swarm import MISSING_HASH_KEY
 from modelyard.release import Release
 from modelyard.stackfile import applications
@@ -20,7 +21,8 @@ from modelyard.stackfile import applications
 def main() -> None:
     async def problem() -> str | None:
         try:
-            await _deploy(project.load(project.find_root(Path.cwd()), pulumi.get_stack(), _draft()))
+            root = Path(run.root) if (run := scope.current()) else project.find_root(Path.cwd())
+            await _deploy(project.load(root, pulumi.get_stack(), _draft()))
         except ModelyardError as error:
             return str(error)
         return None
@@ -43,12 +45,14 @@ async def _deploy(file: project.StackFile) -> None:
     if not (hash_key := _encrypted_setting("hashKey")):
         raise ModelyardError(MISSING_HASH_KEY)
     swarm = Swarm(**stack.swarm.model_dump(), registries=logins.of_stack(stack, secrets), hash_key=hash_key)
-    plan, target = build(file, secrets, hash_key), preflight.Target.of(swarm)
-    plan = await preflight.check(target, hash_key, stack, plan)
+    run, names, target = scope.current(), Names(file.name), preflight.Target.of(swarm)
+    plan = build(file, secrets, hash_key, run.commits if run else None)
+    plan = await preflight.check(target, hash_key, names, stack, target.limited(plan, run, stack) if run else plan)
     for problem in plan.problems.values():
         outcomes.fail(problem)
 
     networks: dict[str, Network] = {}
+    placeholders = Placeholders()
     models = Inference(plan.models, swarm)
     await models.deploy(plan.documents, target.dropped(stack, plan), target.promised_to_applications(plan))
     if stack.edge and plan.edge:
@@ -56,7 +60,14 @@ async def _deploy(file: project.StackFile) -> None:
         pulumi.export("url", stack.edge.url)
     if commits := {name: release.commit for name, release in plan.applications.items() if release.commit}:
         pulumi.export("commits", commits)
-    await _deploy_in_waves(Names(file.name), stack.applications, plan, target, networks)
+    await _deploy_in_waves(names, stack.applications, plan, target, networks)
+    if stack.control_plane and plan.control:
+        if names.server not in target.ours:
+            await outcomes.others_settled()  # it would begin its own runs while this one still writes
+        ControlPlane(plan.control, stack.control_plane, models, swarm)
+    if run:
+        await outcomes.others_settled()  # a model is declared only once its weights are ready
+        placeholders.declare(run.kept)
 
 
 def _encrypted_setting(name: str) -> str | None:
@@ -79,13 +90,21 @@ async def _deploy_in_waves(
     failed: list[str] = []
     roster: list[Roster] = []
     for number in numbers:
-        wave = [app for app in apps if app.wave == number]
+        wave = [
+            app for app in apps if app.wave == number and (app.name in plan.applications or app.name in plan.problems)
+        ]
         if failed and not pulumi.runtime.is_dry_run():
             left = ", ".join(app.name for app in wave)
             outcomes.fail(f"Wave {number} ({left}) was left as it is, because {', '.join(failed)} failed.")
             continue
         if number == first_arrival and not plan.problems:
-            roster = [Roster(names.applications, stacks=[r.name for r in plan.releases], swarm=target.swarm)]
+            roster = [
+                Roster(
+                    names.applications,
+                    stacks={*(r.name for r in plan.releases), *plan.kept.values()},
+                    swarm=target.swarm,
+                )
+            ]
         declared = {}
         ready = [(app, plan.applications[app.name]) for app in wave if app.name in plan.applications]
         for app, release in sorted(ready, key=lambda pair: len(_borrowed_networks(pair[1]))):  # lenders first

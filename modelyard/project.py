@@ -78,6 +78,10 @@ class StackFile:
         stand_ins = {(self.root / path).resolve(): content for path, content in self.stand_in_files.items()}
         return Checkout(self.root, hidden=hidden, stand_ins=stand_ins)
 
+    def backend(self) -> str | None:
+        settings = yamltree.read(self.root / "Pulumi.yaml", "Pulumi.yaml")
+        return str(settings.find(["backend", "url"]).value) if settings.depth_along(["backend", "url"]) == 2 else None
+
     def project_name(self) -> str:
         return str(yamltree.read(self.root / "Pulumi.yaml", "Pulumi.yaml").find(["name"]).value)
 
@@ -105,6 +109,12 @@ def stack_names(root: Path) -> list[str]:
     if not files:
         raise ModelyardError(f"{root}: has no stack file under stacks/. Run `modelyard init . --stack NAME`.")
     return names or list(files)
+
+
+def only_stack(root: Path) -> str:
+    if len(names := stack_names(root)) > 1:
+        raise ModelyardError(f"The project has several stacks. Name one with --stack: {', '.join(names)}.")
+    return names[0]
 
 
 def _base_of(path: Path) -> str | None:

@@ -16,7 +16,7 @@ from modelyard.errors import ModelyardError
 from modelyard.process import require_pulumi, run
 from modelyard.stackfile.values import slug
 
-_PROGRAM = "from modelyard.program import main\n\nmain()\n"
+PROGRAM = "from modelyard.program import main\n\nmain()\n"
 _STACK = """\
 # Check this file with `modelyard validate`, and see what it would change with `pulumi preview`.
 swarm: {}  # DOCKER_HOST or the current Docker context. For another machine: {host: ssh://ops@gpu1}
@@ -63,13 +63,15 @@ def _write_files(folder: Path, stack: str, backend: str | None) -> None:
         raise ModelyardError(f"{settings}: exists with another backend. Edit backend.url there, or drop --backend.")
     files = {
         "Pulumi.yaml": _pulumi_settings(slug(folder.resolve().name) or "modelyard", backend),
-        "__main__.py": _PROGRAM,
+        "__main__.py": PROGRAM,
         "requirements.txt": f"{_requirement()}\n",
         ".gitignore": ".venv\n__pycache__/\n*.key\n",
         f"stacks/{stack}.yaml": _STACK,
     }
-    (folder / "stacks").mkdir(parents=True, exist_ok=True)
+    for workflow in Path(__file__).with_name("workflows").iterdir():
+        files[f".github/workflows/{stack}-{workflow.name}"] = workflow.read_text().replace("__STACK__", stack)
     for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         if not (folder / name).exists():
             (folder / name).write_text(content)
     # Plain `pulumi` then finds this installation. In a fresh clone, it builds .venv from requirements.txt.

@@ -11,6 +11,7 @@ from typing import ClassVar
 from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
+from modelyard.providers import scope
 from modelyard.providers.engine import Engine, Json, Refusal, connect
 from modelyard.providers.rules import LABEL_PREFIX
 
@@ -100,7 +101,7 @@ class SwarmProvider(dynamic.ResourceProvider, ABC):
 
     def diff(self, _id: str, _olds: Json, _news: Json) -> dynamic.DiffResult:
         # With no verdict from us, Pulumi compares the inputs itself and shows each field that differs.
-        return dynamic.DiffResult(replaces=["name"] if _news["name"] != _id else [])
+        return dynamic.DiffResult(scope.heals(_id) or None, ["name"] if _news["name"] != _id else [])
 
     def create(self, props: Json) -> dynamic.CreateResult:
         return dynamic.CreateResult(props["name"], self._write(props, {}))

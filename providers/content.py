@@ -34,6 +34,10 @@ def hashed_name(name: str, content: bytes, key: str) -> str:
     return f"{name[: _MAX_NAME - _HASH_LENGTH - 1]}-{signature}"
 
 
+def name_of_content(name: str, data: bytes | None, template_driver: str | None, key: str) -> str:
+    return hashed_name(name, (template_driver or "").encode() + (data or b""), key)
+
+
 def check_size(kind: str, content: bytes) -> None:
     if not 0 < len(content) < MAX_KIB[kind] * 1024:
         raise ModelyardError(f"has {len(content):,} bytes. Swarm takes at least one, and under {MAX_KIB[kind]} KiB.")

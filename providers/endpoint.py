@@ -12,10 +12,13 @@ from docker.tls import TLSConfig
 
 from modelyard.errors import ModelyardError, suggest
 
+OVERRIDE = "MODELYARD_DOCKER_HOST"  # for a program that runs in the Swarm, and needs no way in from outside
 _LOCAL = "unix:///var/run/docker.sock"
 
 
 def choose(host: str | None, context: str | None) -> tuple[str, TLSConfig | bool]:
+    if own := os.environ.get(OVERRIDE):
+        return own, False
     home = Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker")
     if not host and not context and not os.environ.get("DOCKER_HOST"):
         context = os.environ.get("DOCKER_CONTEXT") or _current_context(home)

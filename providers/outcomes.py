@@ -52,6 +52,12 @@ def expect(outcome: Coroutine[Any, Any, str | None]) -> asyncio.Task[str | None]
     return pending[-1]
 
 
+async def others_settled() -> None:
+    """Waits for every outcome but the caller's own."""
+    while others := [task for task in _this_run().pending if not task.done() and task is not asyncio.current_task()]:
+        await asyncio.wait(others)
+
+
 def fail(problem: str) -> None:
     """Fails the run at its end. Pulumi then deletes nothing, so whatever was left undeclared stays as it is."""
 

@@ -12,7 +12,7 @@ from pulumi import dynamic
 from modelyard.errors import ModelyardError
 from modelyard.providers import inputs, outcomes, update
 from modelyard.providers.base import engine_for, is_same_swarm
-from modelyard.providers.content import ConfigProvider, SecretProvider, check_size, hashed_name
+from modelyard.providers.content import ConfigProvider, SecretProvider, check_size, name_of_content
 from modelyard.providers.drain import Drain
 from modelyard.providers.engine import Json, Refusal
 from modelyard.providers.network import NetworkProvider
@@ -140,7 +140,7 @@ class _Content(dynamic.Resource):
                 check_size(provider.kind, _as_bytes(value))
             except ModelyardError as error:
                 raise pulumi.RunError(f"{provider.noun} {name}: {error}") from None
-            return hashed_name(name, _as_bytes(template_driver) + _as_bytes(value), key)
+            return name_of_content(name, _as_bytes(value), template_driver, key)
 
         hashed = name if driver else pulumi.Output.unsecret(given.apply(lambda pair: name_for(*pair)))
         properties = {
@@ -220,13 +220,16 @@ class Roster(dynamic.Resource, module="swarm", name="Roster"):
         services: Collection[str] = (),
         *,
         protected: Collection[str] = (),
+        kept: Collection[str] = (),
         stacks: Collection[str] | None = None,
         swarm: Swarm = _AMBIENT,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
+        """`kept` are no longer declared, and stay on the list as they were, for a later run to remove."""
         properties = {
             "name": name,
             "swarm": swarm.properties(),
+            "kept": sorted(kept) or None,
             "services": {service: service in protected for service in services},
             "stacks": None if stacks is None else sorted(stacks),
         }

@@ -6,7 +6,7 @@ Each service depends on the roster, which frees those first.
 
 from pulumi import dynamic
 
-from modelyard.providers import companions
+from modelyard.providers import companions, scope
 from modelyard.providers.base import NAMESPACE, OWNER, SwarmProvider, is_ours, labels_of
 from modelyard.providers.engine import Engine, Json, Refusal
 from modelyard.providers.service import remove_service
@@ -21,6 +21,8 @@ class RosterProvider(SwarmProvider):
     noun = "Roster"
 
     def check(self, _olds: Json, news: Json) -> dynamic.CheckResult:
+        kept = {name: _olds.get("services", {}).get(name, False) for name in news.pop("kept", [])}
+        news["services"] = kept | news["services"]
         with self._one_line_errors(news):
             for name, is_protected in _olds.get("services", {}).items():
                 if is_protected and name not in news["services"]:
@@ -31,8 +33,10 @@ class RosterProvider(SwarmProvider):
         dropped = state.get("services", {}).keys() - wanted["services"].keys()
         for stack in set(state.get("stacks", [])) - set(wanted.get("stacks", [])):
             dropped |= {live["Spec"]["Name"] for live in engine.get("/services", label=f"{NAMESPACE}={stack}")}
+        if scope.heals(wanted["name"]):  # state may never have known them
+            dropped |= _strays(engine, wanted)
         for name in dropped:
-            remove_service(engine, name, state)
+            remove_service(engine, name, state or wanted)
         companions.remove(engine, wanted["swarm"]["owner"], dropped)
         return {}
 
@@ -53,3 +57,11 @@ class RosterProvider(SwarmProvider):
     def remove(self, engine: Engine, state: Json) -> None:
         """Pulumi has deleted the services by now."""
         companions.remove(engine, state["swarm"]["owner"], state["services"])
+
+
+def _strays(engine: Engine, wanted: Json) -> set[str]:
+    ours = engine.get("/services", label=f"{OWNER}={wanted['swarm']['owner']}")
+    stacks = {live["Spec"]["Name"]: labels_of(live).get(NAMESPACE) for live in ours}
+    if "stacks" in wanted:
+        return {name for name, stack in stacks.items() if stack and stack not in wanted["stacks"]}
+    return {name for name, stack in stacks.items() if stack == wanted["name"] and name not in wanted["services"]}

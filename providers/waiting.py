@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from modelyard.errors import ModelyardError
-from modelyard.providers import logs, rollout
+from modelyard.providers import logs, rollout, scope
 from modelyard.providers.engine import Engine, Json, Unreachable
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import Verdict
@@ -74,12 +74,10 @@ def _look(watch: Watch, since: datetime) -> Verdict:
     if watch.tried and record_in(service["Spec"]).digest != watch.tried:
         if not rollout.was_rolled_back(service, tasks, watch.tried):
             return Verdict("failed", "someone has replaced its spec. Run `pulumi up --refresh` to put it back")
-        return Verdict(
-            "failed",
-            "Swarm rolled the update back. This spec will not be sent again: "
-            "change it, or insist with `modelyard apply --retry` (or MODELYARD_RETRY=1 for `pulumi up --refresh`)",
-            rollout.rolled_back_task(service, tasks),
-        )
+        by_hand = "`modelyard apply --retry` (or MODELYARD_RETRY=1 for `pulumi up --refresh`)"
+        insist = "the console or `modelyard sync --retry`" if scope.current() else by_hand
+        reason = f"Swarm rolled the update back. This spec will not be sent again: change it, or insist with {insist}"
+        return Verdict("failed", reason, rollout.rolled_back_task(service, tasks))
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
     if verdict.state == "stuck" and any(map(rollout.is_stopping, without_lost(engine, engine.get("/tasks")))):
         return Verdict("progressing", "waiting for an old task to stop")

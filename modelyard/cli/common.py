@@ -2,6 +2,7 @@
 
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,12 +11,14 @@ import typer
 from modelyard.errors import ModelyardError
 
 if TYPE_CHECKING:
+    from modelyard.commands.remote import Remote
     from modelyard.project import StackFile
 
 Json = Annotated[bool, typer.Option("--json", help="Report as JSON.")]
 Stack = Annotated[str | None, typer.Option(help="Default: the project's only stack.")]
 PlanFile = Annotated[Path | None, typer.Option("--plan", metavar="FILE", help="A file from `modelyard plan -o`.")]
 Catalog = Annotated[str | None, typer.Option(metavar="DIR|URL", help="Default: the site's, then the built-in one.")]
+Server = Annotated[str | None, typer.Option(metavar="URL", envvar="MODELYARD_SERVER", help="Ask a control plane.")]
 ExpectRevision = Annotated[int | None, typer.Option(min=0, help="Refuse if the release is at another revision.")]
 
 
@@ -23,9 +26,23 @@ def load(stack: str | None) -> "StackFile":
     from modelyard import project
 
     root = project.find_root(Path.cwd())
-    if not stack and len(names := project.stack_names(root)) > 1:
-        raise ModelyardError(f"The project has several stacks. Name one with --stack: {', '.join(names)}.")
-    return project.load(root, stack or names[0])
+    return project.load(root, stack or project.only_stack(root))
+
+
+def require_server() -> None:
+    if not all(map(find_spec, ("apprise", "fastapi", "prometheus_client", "python_multipart", "uvicorn"))):
+        raise ModelyardError("The control plane's libraries are an extra. Install it: pip install 'modelyard[server]'.")
+
+
+def remote(url: str) -> "Remote":
+    from modelyard.commands.remote import Remote
+
+    return Remote(url)
+
+
+def report_commit(made: dict[str, object], as_json: bool) -> None:
+    text = f"Committed {str(made['commit'])[:8]} to {made['branch']}." if made["changed"] else "Git already has that."
+    print(json.dumps(made, indent=2) if as_json else text)
 
 
 def print_json(value: object) -> None:

@@ -7,7 +7,19 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli.common import Catalog, ExpectRevision, Json, Stack, load, print_json, save, up
+from modelyard.cli.common import (
+    Catalog,
+    ExpectRevision,
+    Json,
+    Server,
+    Stack,
+    load,
+    print_json,
+    remote,
+    report_commit,
+    save,
+    up,
+)
 from modelyard.errors import ModelyardError
 from modelyard.fit.cards import CARDS_MIB
 
@@ -99,6 +111,7 @@ def plan(
 def install(
     plan: Annotated[Path, typer.Option("--plan", metavar="FILE", help="A file from `modelyard plan -o`.")],
     stack: Stack = None,
+    server: Server = None,
     as_json: Json = False,
 ) -> None:
     """Add a plan's model to the stack file, and deploy. The release must not exist."""
@@ -106,8 +119,11 @@ def install(
     from modelyard.plan import document
 
     planned = document.read(plan)
-    save(draft := releases.for_install(load(stack), planned))
-    up(draft, as_json)
+    if server:
+        report_commit(remote(server).commit("install", planned, None), as_json)
+    else:
+        save(draft := releases.for_install(load(stack), planned))
+        up(draft, as_json)
 
 
 @app.command()
@@ -117,18 +133,21 @@ def rollback(
     expect_revision: ExpectRevision = None,
     only_list: Annotated[bool, typer.Option("--list", help="Show the revisions, and change nothing.")] = False,
     stack: Stack = None,
+    server: Server = None,
     as_json: Json = False,
 ) -> None:
     """Write an earlier revision's plan into the stack file, and deploy."""
     from modelyard.commands import releases
 
-    file = load(stack)
     if only_list:
-        rows = releases.listing(file, release)
+        rows = remote(server).revisions(release) if server else releases.listing(load(stack), release)
         lines = [f"{row['revision']:>3}  {row['created'][:19]}Z  {'; '.join(row['changes'])}" for row in rows]
         print(json.dumps({"revisions": rows}, indent=2) if as_json else "\n".join(lines) or "None has run healthy yet.")
         return
-    releases.expect_revision(file, release, expect_revision)
+    if server:
+        report_commit(remote(server).rollback(release, to, expect_revision), as_json)
+        return
+    releases.expect_revision(file := load(stack), release, expect_revision)
     draft, number = releases.for_rollback(file, release, to)
     print(f"Rolling {release} back to revision {number}.", file=sys.stderr)
     save(draft)

@@ -1,18 +1,33 @@
 """`demo` and `sandbox run`."""
 
+import socket
 import sys
 from typing import Annotated
 
 import typer
+
+from modelyard.cli.common import require_server
 
 app, sandbox = typer.Typer(), typer.Typer(help="A private, throwaway Swarm.", no_args_is_help=True)
 app.add_typer(sandbox, name="sandbox")
 
 
 @app.command()
-def demo() -> None:
+def demo(
+    gitops: Annotated[bool, typer.Option("--gitops", help="Tell the control plane's story.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="With --gitops: stay up, and print the console's address.")
+    ] = False,
+) -> None:
     """Serve a small model on a throwaway Swarm, and show what modelyard does for it."""
-    run([sys.executable, "-P", "-m", "modelyard.sandbox.demo"])
+    from modelyard.sandbox.outside import run_in_sandbox
+
+    command = [sys.executable, "-P", "-m", f"modelyard.sandbox.{'gitops' if gitops or keep else 'demo'}"]
+    if gitops or keep:
+        require_server()
+    with socket.create_server(("127.0.0.1", 0)) as listener:  # a socket stays in the network that it was made in
+        passed = [listener.fileno()] if keep else []
+        sys.exit(run_in_sandbox([*command, *map(str, passed)], 1, passed))
 
 
 @sandbox.command(context_settings={"allow_interspersed_args": False})

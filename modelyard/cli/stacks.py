@@ -8,7 +8,20 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli.common import ExpectRevision, Json, PlanFile, Stack, load, print_json, print_json_or_yaml, save, up
+from modelyard.cli.common import (
+    ExpectRevision,
+    Json,
+    PlanFile,
+    Server,
+    Stack,
+    load,
+    print_json,
+    print_json_or_yaml,
+    remote,
+    report_commit,
+    save,
+    up,
+)
 from modelyard.errors import ModelyardError
 
 app = typer.Typer()
@@ -89,6 +102,7 @@ def diff(
     stack: Stack = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Compare with a commit, not the target.")] = None,
     plan: PlanFile = None,
+    server: Server = None,
     markdown: Annotated[bool, typer.Option("--markdown", help="Report for a pull request.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -100,7 +114,11 @@ def diff(
         raise ModelyardError(
             "--plan and --base do not go together. Run `modelyard plan --emit`, then diff with --base."
         )
-    planned = plan and document.read(plan)
+    planned = document.read(plan) if plan else None
+    if server and not base:
+        answer = remote(server).diff(planned)
+        print(json.dumps(answer, indent=2) if as_json else answer["output"])
+        sys.exit(2 if answer["changed"] else 0)
     file = releases.with_plan(load(stack), planned) if planned else load(stack)
     found = compare.against(file.root, file.name, base) if base else deploy.preview(file)
     print(json.dumps(found.as_json(), indent=2) if as_json else found.as_markdown() if markdown else found.as_text())
@@ -108,9 +126,9 @@ def diff(
 
 
 @app.command()
-def drift(stack: Stack = None, as_json: Json = False) -> None:
+def drift(stack: Stack = None, server: Server = None, as_json: Json = False) -> None:
     """Audit the target against the stack file, and write nothing. Exits with 2 if they differ."""
-    diff(stack, as_json=as_json)
+    diff(stack, server=server, as_json=as_json)
 
 
 @app.command()
@@ -118,6 +136,7 @@ def apply(
     stack: Stack = None,
     plan: PlanFile = None,
     expect_revision: ExpectRevision = None,
+    server: Server = None,
     retry: Annotated[bool, typer.Option("--retry", help="Send specs that Swarm has rolled back.")] = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Accept another Swarm than the one in state.")] = False,
     as_json: Json = False,
@@ -128,20 +147,24 @@ def apply(
 
     if expect_revision is not None and not plan:
         raise ModelyardError("--expect-revision is about one release. Give --plan too.")
+    if server:
+        if not plan:
+            raise ModelyardError("A control plane deploys from Git. Push, give --plan, or run `modelyard sync NAME`.")
+        return report_commit(remote(server).commit("apply", document.read(plan), expect_revision), as_json)
     planned, file = plan and document.read(plan), load(stack)
     if planned:
         file = releases.for_apply(file, planned)
         releases.expect_revision(file, planned.release.name, expect_revision)
         save(file)
-    up(file, as_json, retry=retry, rebuild=rebuild)
+    return up(file, as_json, retry=retry, rebuild=rebuild)
 
 
 @app.command()
-def status(stack: Stack = None, as_json: Json = False) -> None:
+def status(stack: Stack = None, server: Server = None, as_json: Json = False) -> None:
     """Show each service's health. Exits with 1 unless all are healthy or on their way."""
     from modelyard.commands import observe
 
-    found = observe.status(load(stack))
+    found = remote(server).status() if server else observe.status(load(stack))
     if as_json:
         print_json({"services": [vars(health) for health in found]})
     else:
@@ -155,6 +178,7 @@ def status(stack: Stack = None, as_json: Json = False) -> None:
 def logs(
     name: Annotated[str, typer.Argument(help="A model, an application, `edge`, or a service's name in Swarm.")],
     stack: Stack = None,
+    server: Server = None,
     tail: Annotated[int, typer.Option(min=0, help="Lines from each task.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f")] = False,
     as_json: Json = False,
@@ -167,7 +191,10 @@ def logs(
         print(f"{text}\n", end="", flush=True)
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the readers' threads would outlive a KeyboardInterrupt
-    observe.show_logs(load(stack), name, tail, follow, show)
+    if not server:
+        observe.show_logs(load(stack), name, tail, follow, show)
+    for line in remote(server).log_lines(name, tail, follow) if server else ():
+        show(name, line)
 
 
 @app.command()

@@ -17,6 +17,7 @@ from modelyard.providers.secrecy import wrap_parts
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Content, Release, Workload, readable
 from modelyard.stackfile.applications import Allow, Application
+from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import references
 from modelyard.validation import dotted
@@ -124,8 +125,17 @@ def _grants(before: Stack | None, after: Stack) -> Iterator[str]:
         yield from (f"Application {app.name} {grant}." for grant in _application_grants(earlier.get(app.name), app))
     known = set(_secret_uses(before)) if before else set()
     yield from (f"New secret reference: {use}." for use in _secret_uses(after) if use not in known)
+    yield from _control_plane_grants(before.control_plane if before else None, after.control_plane)
     if after.edge and after.edge.discovery and not (before and before.edge and before.edge.discovery):
         yield "Label discovery gives the edge the Docker socket."
+
+
+def _control_plane_grants(before: ControlPlane | None, after: ControlPlane | None) -> Iterator[str]:
+    keys = {"repository", "image", "users", "allow_deploy", "direct_commits", "prune", "host", "backend"}
+    old, new = (
+        it.model_dump(by_alias=True, include=keys, exclude_defaults=True) if it else {} for it in (before, after)
+    )
+    yield from (f"controlPlane.{it.path} is now {it.after}." for it in differences(old, new) if it.after is not None)
 
 
 def _application_grants(before: Application | None, after: Application) -> Iterator[str]:
@@ -146,6 +156,9 @@ def _application_grants(before: Application | None, after: Application) -> Itera
 
 def _secret_uses(stack: Stack) -> Iterator[str]:
     for path, reference in references(stack):
-        named = [stack.applications[step].name if isinstance(step, int) else step for step in path]
+        named = [
+            stack.applications[step].name if path[0] == "applications" and isinstance(step, int) else step
+            for step in path
+        ]
         ((source, name),) = reference.model_dump(exclude_none=True).items()
         yield f"{dotted(named)} reads {source} {name}"

@@ -43,12 +43,17 @@ def apply(file: StackFile, switches: dict[str, bool], show: Callable[[str], None
 def _stack(file: StackFile, events: Events, variables: dict[str, str]) -> Iterator[automation.Stack]:
     require_pulumi()
     options = automation.LocalWorkspaceOptions(env_vars=variables)
-    try:
+    with explained(file.name, events):
         yield automation.select_stack(file.name, work_dir=str(file.root), opts=options)
+
+
+@contextmanager
+def explained(stack: str, events: Events) -> Iterator[None]:
+    """Turns Pulumi's failure into its causes alone."""
+    try:
+        yield
     except automation.StackNotFoundError:
-        raise ModelyardError(
-            f"Pulumi has no stack '{file.name}'. Run `modelyard init . --stack {file.name}`."
-        ) from None
+        raise ModelyardError(f"Pulumi has no stack '{stack}'. Run `modelyard init . --stack {stack}`.") from None
     except automation.CommandError as error:
         errors = [message for _, severity, message in _messages(events) if severity == "error"]
         causes = [message for message in errors if not message.startswith(_NOISE)]

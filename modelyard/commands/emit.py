@@ -16,6 +16,7 @@ from modelyard.engines.base import Settings
 from modelyard.errors import ModelyardError
 from modelyard.project import StackFile
 from modelyard.stackfile.load import read_layers
+from modelyard.stackfile.models import as_written
 
 _ABSENT: Any = object()
 
@@ -30,8 +31,14 @@ def for_project(entry: Settings, root: Path) -> Settings:
 
 def drafted(file: StackFile, name: str, entry: Settings) -> StackFile:
     """The stack with that entry, checked and not yet saved."""
-    content, changes = file.path.read_bytes(), list(_changes(file.entry(name), entry, ("models", name)))
+    return drafted_at(file, ("models", name), entry)
+
+
+def drafted_at(file: StackFile, where: tuple[str, ...], section: Settings | None) -> StackFile:
+    """With no section there, given None."""
+    content, (before, others) = file.path.read_bytes(), _split(file, where)
     mark, text = BOM_UTF8 if content.startswith(BOM_UTF8) else b"", as_text(content, file.path.name)
+    changes = [(where, _ABSENT)] if section is None else list(_changes(before, section, where))
     try:
         for path, value in changes:
             text = yamledit.remove(text, path) if value is _ABSENT else yamledit.assign(text, path, value)
@@ -41,9 +48,10 @@ def drafted(file: StackFile, name: str, entry: Settings) -> StackFile:
                 text = yamledit.assign(text, path, None)  # which removes what a base file sets
         draft = project.load(file.root, file.name, mark + text.encode())
     except (yaml.YAMLError, ModelyardError) as error:
-        raise _by_hand(file, name, entry, f"the result would not load: {error}") from None
-    if _filled(draft.entry(name)) != _filled(entry) or _without(draft, name) != _without(file, name):
-        raise _by_hand(file, name, entry, "it shares its keys with another by an anchor or `extends`.")
+        raise _by_hand(file, where, section, f"the result would not load: {error}") from None
+    after, others_after = _split(draft, where)
+    if _filled(after) != _filled(section or {}) or others_after != others:
+        raise _by_hand(file, where, section, "it shares its keys with another by an anchor or `extends`.")
     return draft
 
 
@@ -60,15 +68,20 @@ def _filled(entry: Settings) -> Settings:
     return {key: value for key, value in entry.items() if value != {}}
 
 
-def _without(file: StackFile, name: str) -> Settings:
-    whole = file.tree.plain()
-    return dict(whole | {"models": {key: value for key, value in (whole.get("models") or {}).items() if key != name}})
+def _split(file: StackFile, where: tuple[str, ...]) -> tuple[Settings, Settings]:
+    """The section there, and all the rest."""
+    holder = rest = file.tree.plain()
+    for key in where[:-1]:
+        holder[key] = holder = holder.get(key) or {}
+    return as_written(holder.pop(where[-1], None) or {}), rest
 
 
-def _by_hand(file: StackFile, name: str, entry: Settings, cause: str) -> ModelyardError:
-    lines = yaml.safe_dump({"models": {name: entry}}, sort_keys=False, allow_unicode=True)
+def _by_hand(file: StackFile, where: tuple[str, ...], section: Any, cause: str) -> ModelyardError:
+    for key in reversed(where):
+        section = {key: section}
+    lines = yaml.safe_dump(section, sort_keys=False, allow_unicode=True)
     return ModelyardError(
-        f"stacks/{file.path.name}: {name} was not written, because {cause}\nWrite this by hand:\n{lines}"
+        f"stacks/{file.path.name}: {where[-1]} was not written, because {cause}\nWrite this by hand:\n{lines}"
     )
 
 

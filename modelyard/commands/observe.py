@@ -38,13 +38,13 @@ def status(file: StackFile) -> list[Health]:
     tasks = defaultdict(list)
     for task in without_lost(engine, engine.get("/tasks")):
         tasks[task.get("ServiceID")].append(task)
-    found = [_health(engine, name, service, tasks[service["ID"]]) for name, service in live.items()]
+    found = [health_of(engine, name, service, tasks[service["ID"]]) for name, service in live.items()]
     found += [Health(name, "missing") for release in plan.releases for name in release.services if name not in live]
     found += [Health(name, "unknown", "it cannot be rendered; see `modelyard validate`") for name in plan.problems]
     return sorted(found, key=lambda health: health.name)
 
 
-def _health(engine: Engine, name: str, service: Json, tasks: list[Json]) -> Health:
+def health_of(engine: Engine, name: str, service: Json, tasks: list[Json]) -> Health:
     now = engine.now()
     verdict = rollout.judge(service, tasks, since=now - _RECENTLY, now=now, attempts=3)
     details = [verdict.reason, dig(verdict.task, "Status.Err")]
@@ -60,6 +60,7 @@ def show_logs(file: StackFile, name: str, tail: int, follow: bool, show: Callabl
         **{service: service for service in live},
         "edge": names.edge,
         "models": names.models,
+        "control": names.control,
         **{model: names.model(model) for model in file.stack.models},
         **{app.name: app.release for app in file.stack.applications},
     }

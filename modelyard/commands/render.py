@@ -29,7 +29,11 @@ def check(root: Path, name: str) -> dict[str, list[str]]:
 def render(file: project.StackFile, only: str | None) -> dict[str, Any]:
     """Canonical specs and not Compose, so there is nothing in it to interpolate again."""
     plan = offline(file)
-    releases = {"models": plan.models} | ({"edge": plan.edge} if plan.edge else {}) | plan.applications
+    releases = (
+        {"models": plan.models}
+        | {name: it for name, it in [("edge", plan.edge), ("control", plan.control)] if it}
+        | plan.applications
+    )
     if problems := [problem for name, problem in plan.problems.items() if only in (None, name)]:
         raise ModelyardError("\n".join(problems))
     if only and only not in releases:

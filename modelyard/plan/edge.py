@@ -41,7 +41,9 @@ def _policy(names: Names, stack: Stack, edge: Edge) -> dict[str, Any]:
             name: sorted({served[model] for model in (stack.models if client.models is None else client.models)})
             for name, client in edge.clients.items()
         },
-        "routes": traefik.routes(names, edge, urls, stack.applications),
+        "routes": traefik.routes(
+            names, edge, urls, stack.applications, stack.control_plane.host if stack.control_plane else None
+        ),
     }
 
 

@@ -19,6 +19,14 @@ class Names:
         return f"{slug(self.stack)}-edge"
 
     @property
+    def control(self) -> str:
+        return f"{slug(self.stack)}-control"
+
+    @property
+    def server(self) -> str:
+        return f"{self.control}_server"
+
+    @property
     def applications(self) -> str:
         return f"{slug(self.stack)}-applications"
 
@@ -42,4 +50,6 @@ class Names:
 
     def is_reserved(self, name: str) -> bool:
         """Swarm's names are unique whatever their case."""
-        return f"{name.lower()}_".startswith((f"{self.models}_", f"{self.edge}_", f"{self.applications}_"))
+        return f"{name.lower()}_".startswith(
+            tuple(f"{own}_" for own in (self.models, self.edge, self.control, self.applications))
+        )

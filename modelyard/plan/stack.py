@@ -1,13 +1,13 @@
 """The plan of a whole stack."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from modelyard.catalog.repository import hub_of
 from modelyard.checkout import fetch
 from modelyard.errors import ModelyardError
-from modelyard.plan import allow, application, edge, inference, logins, route_labels, sizing
+from modelyard.plan import allow, application, control_plane, edge, inference, logins, route_labels, sizing
 from modelyard.plan.document import Document
 from modelyard.plan.names import Names
 from modelyard.plan.resolve import Resolved, resolve
@@ -25,10 +25,12 @@ class Plan:
     applications: dict[str, Release]  # by the application's name
     problems: dict[str, str]  # why each of the others is left as it is
     documents: dict[str, Document]  # by the model's service
+    control: Release | None = None
+    kept: Mapping[str, str] = field(default_factory=dict)  # live services that this run leaves alone, and their stacks
 
     @property
     def releases(self) -> list[Release]:
-        return [self.models, *filter(None, [self.edge]), *self.applications.values()]
+        return [self.models, *filter(None, [self.edge, self.control]), *self.applications.values()]
 
     @property
     def notes(self) -> list[str]:
@@ -40,18 +42,27 @@ class Plan:
         return replace(self, applications=others, problems=self.problems | {application: message})
 
 
-def build(file: StackFile, secrets: Secrets, hash_key: str) -> Plan:
-    """A mistake in the stack file's own sections is raised. One in an application stops only that application."""
+def build(file: StackFile, secrets: Secrets, hash_key: str, commits: Mapping[str, str] | None = None) -> Plan:
+    """A mistake in the stack file's own sections is raised. One in an application stops only that application.
+
+    `commits` pins the applications that have repositories of their own.
+    """
     stack, names = file.stack, Names(file.name)
     resolved = [resolve_model(file, name) for name in stack.models]
     notes = tuple(note for model in resolved for note in check_model(file, model, secrets))
     with file.blaming():
         models = replace(inference.release(names, stack, resolved, secrets), notes=notes)
         front = edge.release(names, stack, stack.edge, secrets, hash_key) if stack.edge else None
+        control = control_plane.release(names, stack.control_plane, secrets) if stack.control_plane else None
 
     indexes = range(len(stack.applications))
     documents = {names.model(model.name): Document(release=model, site=stack.site) for model in resolved}
-    plan = _for_each(Plan(models, front, {}, {}, documents), file, indexes, lambda index: _render(file, index, secrets))
+    plan = _for_each(
+        Plan(models, front, {}, {}, documents, control),
+        file,
+        indexes,
+        lambda index: _render(file, index, secrets, commits),
+    )
     rendered = {
         index: plan.applications[app.name]
         for index, app in enumerate(stack.applications)
@@ -92,7 +103,7 @@ def offline(file: StackFile) -> Plan:
     return build(file, file.stand_ins(), "no key")
 
 
-def _render(file: StackFile, index: int, secrets: Secrets) -> Release:
+def _render(file: StackFile, index: int, secrets: Secrets, commits: Mapping[str, str] | None) -> Release:
     app = file.stack.applications[index]
     if missing := [problem for path, problem in secrets.missing.items() if path[:2] == ("applications", index)]:
         raise ModelyardError("\n".join(missing))
@@ -103,6 +114,8 @@ def _render(file: StackFile, index: int, secrets: Secrets) -> Release:
             raise Mistake(["name"], "Swarm allows no dot in a stack's name. Remove it, or set source.chart.release")
         own_logins = logins.of_application(app, secrets)
     url, revision = app.source.repo_url, app.source.revision
+    if url and commits is not None and not (revision := commits.get(app.name)):
+        raise ModelyardError(f"{url} has not been fetched yet.")
     files = fetch(url, revision) if url and revision else file.files()
     return replace(application.release(app, file.tree.find(["applications", index]), files, secrets), logins=own_logins)
 
@@ -141,4 +154,5 @@ def _claims(release: Release) -> Iterator[str]:
 
 def _hosts_in(file: StackFile, but: Application) -> list[str]:
     routed = [app.route.host for app in file.stack.applications if app.route and app is not but]
-    return [host.lower() for host in [*routed, *([file.stack.edge.host] if file.stack.edge else [])]]
+    own = [section.host for section in (file.stack.edge, file.stack.control_plane) if section and section.host]
+    return [host.lower() for host in [*routed, *own]]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from modelyard.charts.edge.files import gate
+from modelyard.plan import control_plane
 from modelyard.plan.names import Names
 from modelyard.stackfile.applications import Application
 from modelyard.stackfile.edge import Edge
@@ -91,7 +92,9 @@ def certificate_routes(certificate: str, key: str) -> dict[str, Any]:
     return {"tls": {"stores": {"default": {"defaultCertificate": {"certFile": certificate, "keyFile": key}}}}}
 
 
-def routes(names: Names, edge: Edge, model_urls: Mapping[str, str], apps: Sequence[Application]) -> dict[str, Any]:
+def routes(
+    names: Names, edge: Edge, model_urls: Mapping[str, str], apps: Sequence[Application], console: str | None
+) -> dict[str, Any]:
     """`model_urls` is keyed by the value that the gate gives its route header."""
     tls = {"tls": {"certResolver": _resolver(edge)} if edge.tls.acme else {}}
     front = _front_routers("public", edge.host, tls) | _front_routers(_INSIDE, names.edge, {"entryPoints": [_INSIDE]})
@@ -105,6 +108,9 @@ def routes(names: Names, edge: Edge, model_urls: Mapping[str, str], apps: Sequen
             services[f"app-{app.release}"] = _service(
                 f"http://tasks.{app.release}_{route.service}:{route.port}", "servers"
             )
+    if console:
+        routers["control-plane"] = {"rule": f"Host(`{console}`)", "service": "control-plane", **tls}
+        services["control-plane"] = _service(f"http://{names.server}:{control_plane.PORT}", "servers")
     transports = {
         # Many servers close a connection after 5 idle seconds, and a request that meets the close is lost.
         "servers": {"forwardingTimeouts": {"idleConnTimeout": "3s", "responseHeaderTimeout": "0s"}},

@@ -48,10 +48,10 @@ class Demo:
 
     def stream(self, path: str, headers: dict[str, str], text_of: Callable[[Any], str | None]) -> str:
         with self.edge.stream("POST", path, json=_QUESTION | {"stream": True}, headers=headers) as response:
-            _expect(f"the status of {path}", response.status_code, 200)
+            expect(f"the status of {path}", response.status_code, 200)
             events = [json.loads(line[6:]) for line in response.iter_lines() if line.startswith("data: {")]
         pieces = [piece for piece in map(text_of, events) if piece]
-        _expect(f"whether {path} streamed", len(pieces) > 1, True)
+        expect(f"whether {path} streamed", len(pieces) > 1, True)
         return f'{path} streamed {len(pieces)} pieces: "{"".join(pieces).strip()}"'
 
     def changes(self) -> list[str]:
@@ -59,12 +59,12 @@ class Demo:
         return [path for step in steps if step["op"] == "update" for path in step["detailedDiff"]]
 
 
-def _expect(what: str, actual: object, expected: object) -> None:
+def expect(what: str, actual: object, expected: object) -> None:
     if actual != expected:
         raise ModelyardError(f"The demo went wrong: {what} is {actual!r}, and should be {expected!r}.")
 
 
-def _say(topic: str, text: str) -> None:
+def say(topic: str, text: str) -> None:
     print(f"{topic:<10} {text}", flush=True)
 
 
@@ -73,40 +73,40 @@ def _model_container() -> str:
 
 
 def _deploy(demo: Demo) -> None:
-    _say("Deploy", "pulumi up on stacks/demo.yaml: Traefik, its gate, and llama.cpp with SmolLM2-135M-Instruct")
+    say("Deploy", "pulumi up on stacks/demo.yaml: Traefik, its gate, and llama.cpp with SmolLM2-135M-Instruct")
     started = time.monotonic()
     demo.up()
     gpu = run("docker", "exec", _model_container(), "sh", "-c", "echo $DOCKER_RESOURCE_GPU").strip()
-    _expect("whether the model holds a GPU", bool(gpu), True)
-    _say("", f"healthy after {time.monotonic() - started:.0f} s; the model holds {gpu} (advertised only)")
+    expect("whether the model holds a GPU", bool(gpu), True)
+    say("", f"healthy after {time.monotonic() - started:.0f} s; the model holds {gpu} (advertised only)")
 
 
 def _call(demo: Demo, key: str) -> None:
     connection = demo.edge.get("/v1/models").extensions["network_stream"].get_extra_info("ssl_object")
-    _say("TLS", f"{demo.edge.base_url} verified against the stack's certificate, {connection.version()}")
-    _expect("the status with no key", demo.status(None), 401)
-    _say("No key", "401")
+    say("TLS", f"{demo.edge.base_url} verified against the stack's certificate, {connection.version()}")
+    expect("the status with no key", demo.status(None), 401)
+    say("No key", "401")
     bearer, api_key = {"Authorization": f"Bearer {key}"}, {"x-api-key": key}
-    _say("OpenAI", demo.stream("/v1/chat/completions", bearer, lambda e: e["choices"][0]["delta"].get("content")))
-    _say("Anthropic", demo.stream("/v1/messages", api_key, lambda e: e.get("delta", {}).get("text")))
+    say("OpenAI", demo.stream("/v1/chat/completions", bearer, lambda e: e["choices"][0]["delta"].get("content")))
+    say("Anthropic", demo.stream("/v1/messages", api_key, lambda e: e.get("delta", {}).get("text")))
 
 
 def _drift(demo: Demo) -> None:
     run("docker", "service", "update", "--detach", "--label-add=edited=by-hand", "--update-order=start-first", _MODEL)
     found = sorted(demo.changes())
-    _expect("the drift", found, ["labels.edited", "update.order"])
-    _say("Drift", f"after a `docker service update` by hand, pulumi preview finds {' and '.join(found)}")
+    expect("the drift", found, ["labels.edited", "update.order"])
+    say("Drift", f"after a `docker service update` by hand, pulumi preview finds {' and '.join(found)}")
     demo.up()
-    _expect("the drift after healing", demo.changes(), [])
-    _say("Heal", "pulumi up puts them back, and the next preview is clean")
+    expect("the drift after healing", demo.changes(), [])
+    say("Heal", "pulumi up puts them back, and the next preview is clean")
 
 
 def _rotate(demo: Demo, old_key: str, container: str) -> None:
     new_key = demo.set_secret("demoKey", secrets.token_urlsafe())
     demo.up()
-    _expect("the status of the old and the new key", (demo.status(old_key), demo.status(new_key)), (401, 200))
-    _expect("the model's container", _model_container(), container)
-    _say("Rotate", f"the old key gets 401 and the new one 200; the model never restarted (container {container})")
+    expect("the status of the old and the new key", (demo.status(old_key), demo.status(new_key)), (401, 200))
+    expect("the model's container", _model_container(), container)
+    say("Rotate", f"the old key gets 401 and the new one 200; the model never restarted (container {container})")
 
 
 def main() -> None:
@@ -125,13 +125,17 @@ def main() -> None:
         _call(demo, key)
         _drift(demo)
         _rotate(demo, key, container)
-    _say("Done", "the Swarm, and everything in it, ends with this command")
+    say("Done", "the Swarm, and everything in it, ends with this command")
 
 
-if __name__ == "__main__":
+def tell(story: Callable[[], None]) -> None:
     try:
-        main()
+        story()
     except ModelyardError as error:
         sys.exit(f"error: {error}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+if __name__ == "__main__":
+    tell(main)

@@ -5,8 +5,9 @@ import io
 import json
 import os
 import re
+import subprocess
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,15 @@ class Image:
     reference: str  # under library/, it also answers for Docker Hub, whose mirror the registry is
     layers: list[Path]
     entrypoint: list[str]
+    env: Sequence[str] = ()
+
+
+def shell_layer() -> Path:
+    return cached("busybox-layer", debian_tools(), _write_busybox)
 
 
 def images() -> list[Image]:
-    shell = cached("busybox-layer", debian_tools(), _write_busybox)
+    shell = shell_layer()
     curl = _conda_layer("curl", ["curl"], "bin/curl")
     traefik = _conda_layer("traefik", ["traefik=3.7.1"], "bin/traefik")
     python = _conda_layer("python", ["python=3.13"], "bin/python3*", "lib/python3.13/**/*.py", "**/lib-dynload/*.so")
@@ -52,11 +58,11 @@ def _write_busybox(folder: Path) -> None:
     with tarfile.open(folder / "layer.tar", "w") as layer:
         layer.add(busybox, "bin/busybox")
         for applet in sorted(set(run(busybox, "--list").split()) - {"busybox"}):
-            layer.addfile(_entry(f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox"))
-        layer.addfile(_entry("tmp", type=tarfile.DIRTYPE, mode=0o1777))
+            layer.addfile(tar_entry(f"bin/{applet}", type=tarfile.SYMTYPE, linkname="busybox"))
+        layer.addfile(tar_entry("tmp", type=tarfile.DIRTYPE, mode=0o1777))
 
 
-def _entry(name: str, **fields: Any) -> tarfile.TarInfo:
+def tar_entry(name: str, **fields: Any) -> tarfile.TarInfo:
     entry = tarfile.TarInfo(name)
     for field, value in fields.items():
         setattr(entry, field, value)
@@ -69,7 +75,7 @@ def _conda_layer(what: str, specs: list[str], *patterns: str) -> Path:
     def build(folder: Path) -> None:
         prefix = from_conda(what, *specs).resolve()
         files = {path for pattern in patterns for path in prefix.glob(pattern)}
-        files |= {_LOADER, *_libraries(files)}
+        files |= set(libraries_of(files))
         with tarfile.open(folder / "layer.tar", "w") as layer:
             for path in sorted(files | {path.resolve() for path in files if path.is_relative_to(prefix)}):
                 if path.is_relative_to(prefix):
@@ -80,12 +86,15 @@ def _conda_layer(what: str, specs: list[str], *patterns: str) -> Path:
     return cached(f"{what}-layer", (specs, patterns), build)
 
 
-def _libraries(files: Iterable[Path]) -> Iterator[Path]:
+def libraries_of(files: Iterable[Path]) -> Iterator[Path]:
+    yield _LOADER
     for path in files:
         with path.open("rb") as file:
             if file.read(4) != b"\x7fELF":
                 continue
-        for library in re.findall(r"=> (/.*) \(0x", run("ldd", path)):
+        for library in re.findall(
+            r"=> (/.*) \(0x", subprocess.run(["ldd", path], capture_output=True, text=True).stdout
+        ):
             yield Path(os.path.normpath(library))
 
 
@@ -109,7 +118,7 @@ def push(image: Image) -> None:
         settings = {
             "architecture": "amd64",
             "os": "linux",
-            "config": {"Entrypoint": image.entrypoint, "Env": [f"PATH=/{_PREFIX}/bin:/bin"]},
+            "config": {"Entrypoint": image.entrypoint, "Env": [f"PATH=/{_PREFIX}/bin:/bin", *image.env]},
             "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
         }
         config = upload(io.BytesIO(json.dumps(settings).encode()), "config.v1+json")

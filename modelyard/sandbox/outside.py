@@ -22,7 +22,7 @@ You can instead:
   - or run this command as root in a Debian 12 virtual machine."""
 
 
-def run_in_sandbox(command: Sequence[str], gpus: int) -> int:
+def run_in_sandbox(command: Sequence[str], gpus: int, pass_fds: Sequence[int] = ()) -> int:
     """Returns the command's exit status."""
     if obstacle := _obstacle():
         raise ModelyardError(f"The sandbox {obstacle}\n{_INSTEAD}")
@@ -36,7 +36,9 @@ def run_in_sandbox(command: Sequence[str], gpus: int) -> int:
         box = Path(folder)
         try:
             return _wait(
-                subprocess.Popen([*_namespaces(), *_start_inside(box), str(gpus), *command], env=_environment(box))
+                subprocess.Popen(
+                    [*_namespaces(), *_start_inside(box), str(gpus), *command], env=_environment(box), pass_fds=pass_fds
+                )
             )
         finally:
             _remove_cgroups(box)

@@ -152,7 +152,7 @@ class Application(Section):
     """A Docker config.json. A bare name means {secret: NAME}."""
     drift_detection: Literal["live", "manifest"] = "live"
     sync_policy: SyncPolicy = SyncPolicy()
-    is_self: Annotated[None, _refused("Remove this entry: modelyard needs no controller in the Swarm")] = Field(
+    is_self: Annotated[None, _refused("Remove this entry, and describe the controller under controlPlane")] = Field(
         default=None, alias="self"
     )
     destination: Annotated[None, _refused("Give each Swarm a stack file of its own, with swarm.host")] = None

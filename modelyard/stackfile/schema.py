@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from modelyard.errors import suggest
 from modelyard.stackfile.applications import Application
+from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.models import Model, ModelName
 from modelyard.stackfile.values import AbsolutePath, Constraint, Image, SecretRef, Url, slug
@@ -93,6 +94,7 @@ class Stack(Section):
         list[Application], BeforeValidator(lambda read: read, json_schema_input_type=list[Application] | str)
     ] = []
     """The entries of SwarmCLI CD's applications.yaml, or that file's path."""
+    control_plane: ControlPlane | None = None
 
     @model_validator(mode="after")
     def _models_fit_the_site(self) -> Self:
@@ -119,6 +121,10 @@ class Stack(Section):
     @model_validator(mode="after")
     def _applications_are_distinct(self) -> Self:
         hosts = {self.edge.host.lower(): "the edge"} if self.edge else {}
+        if self.control_plane and (host := self.control_plane.host):
+            if not self.edge or host.lower() in hosts:
+                raise Mistake(["controlPlane", "host"], "needs `edge`, and a name other than the edge's own")
+            hosts[host.lower()] = "the control plane"
         taken: dict[str, dict[str, str]] = {"name": {}, "source": {}, "route": hosts}
         for index, app in enumerate(self.applications):
             if (app.route or app.use_models) and not self.edge:

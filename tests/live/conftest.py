@@ -4,8 +4,9 @@ import pytest
 
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
-from modelyard.sandbox.inside import start_daemon
-from tests.live.harness import OTHER_ADDRESS, Program, Site, docker
+from modelyard.sandbox.inside import start, start_daemon
+from tests.live import tools
+from tests.live.harness import OTHER_ADDRESS, Program, Site, docker, free_port
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,3 +63,26 @@ def other_swarm(other_daemon):
     docker("--host", host, "swarm", "init", "--advertise-addr", OTHER_ADDRESS)
     yield host
     docker("--host", host, "swarm", "leave", "--force")
+
+
+@pytest.fixture
+def ssh(tmp_path):
+    """A real sshd whose sessions reach the sandbox's daemon, and a PATH whose `ssh` trusts it."""
+    programs, port = tools.openssh() / "bin", free_port()
+    run(programs / "ssh-keygen", "-q", "-N", "", "-f", tmp_path / "key")
+    (tmp_path / "known_hosts").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'key.pub').read_text()}")
+    (tmp_path / "passwd").write_text(f"root::0:0::{tmp_path}:/bin/sh\nsshd:*:99:99::/:/bin/false\n")
+    (tmp_path / "sshd_config").write_text(
+        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/key\nAuthorizedKeysFile {tmp_path}/key.pub\n"
+        f"StrictModes no\nPidFile none\nSetEnv PATH={os.environ['PATH']} DOCKER_HOST={os.environ['DOCKER_HOST']}\n"
+    )
+    client = tmp_path / "bin/ssh"
+    client.parent.mkdir()
+    options = f"-F none -i {tmp_path}/key -o UserKnownHostsFile={tmp_path}/known_hosts -o BatchMode=yes"
+    client.write_text(f'#!/bin/sh\nexec {programs}/ssh {options} "$@"\n')
+    client.chmod(0o755)
+    private = f"mount --bind {tmp_path}/passwd /etc/passwd && mount -t tmpfs -o mode=755 var /var && mkdir /var/empty"
+    command = ["unshare", "--mount", "sh", "-c", f"{private} && exec {programs}/sshd -De -f {tmp_path}/sshd_config"]
+    server = start(command, tmp_path / "sshd.log", lambda: run(client, "-p", str(port), "root@127.0.0.1", "true"))
+    yield f"ssh://root@127.0.0.1:{port}", f"{client.parent}:{os.environ['PATH']}"
+    server.terminate()

@@ -1,13 +1,9 @@
-import os
-
 import bcrypt
 import pytest
 from pulumi import automation
 
-from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
-from modelyard.sandbox.inside import start, start_registry
-from tests.live import tools
+from modelyard.sandbox.inside import start_registry
 from tests.live.harness import (
     BUSYBOX,
     OTHER_ADDRESS,
@@ -93,29 +89,6 @@ def test_docker_contexts_work_by_name_and_as_the_current_one(program, other_daem
     program.swarm = {}
     three_resources(program).up()
     assert program.changes() == {}
-
-
-@pytest.fixture
-def ssh(tmp_path):
-    """A real sshd whose sessions reach the sandbox's daemon, and a PATH whose `ssh` trusts it."""
-    programs, port = tools.openssh() / "bin", free_port()
-    run(programs / "ssh-keygen", "-q", "-N", "", "-f", tmp_path / "key")
-    (tmp_path / "known_hosts").write_text(f"[127.0.0.1]:{port} {(tmp_path / 'key.pub').read_text()}")
-    (tmp_path / "passwd").write_text(f"root::0:0::{tmp_path}:/bin/sh\nsshd:*:99:99::/:/bin/false\n")
-    (tmp_path / "sshd_config").write_text(
-        f"ListenAddress 127.0.0.1:{port}\nHostKey {tmp_path}/key\nAuthorizedKeysFile {tmp_path}/key.pub\n"
-        f"StrictModes no\nPidFile none\nSetEnv PATH={os.environ['PATH']} DOCKER_HOST={os.environ['DOCKER_HOST']}\n"
-    )
-    client = tmp_path / "bin/ssh"
-    client.parent.mkdir()
-    options = f"-F none -i {tmp_path}/key -o UserKnownHostsFile={tmp_path}/known_hosts -o BatchMode=yes"
-    client.write_text(f'#!/bin/sh\nexec {programs}/ssh {options} "$@"\n')
-    client.chmod(0o755)
-    private = f"mount --bind {tmp_path}/passwd /etc/passwd && mount -t tmpfs -o mode=755 var /var && mkdir /var/empty"
-    command = ["unshare", "--mount", "sh", "-c", f"{private} && exec {programs}/sshd -De -f {tmp_path}/sshd_config"]
-    server = start(command, tmp_path / "sshd.log", lambda: run(client, "-p", str(port), "root@127.0.0.1", "true"))
-    yield f"ssh://root@127.0.0.1:{port}", f"{client.parent}:{os.environ['PATH']}"
-    server.terminate()
 
 
 def test_an_ssh_host_deploys_waits_and_fetches_logs(program, ssh):

@@ -1,5 +1,8 @@
 """Programs that only the tests need. Run this first: nothing can be downloaded inside the sandbox."""
 
+import shutil
+
+from modelyard.process import run
 from modelyard.sandbox.packages import from_conda, from_debian
 
 
@@ -11,6 +14,20 @@ def pebble():
     return from_debian("pebble", "pebble") / "usr/bin/pebble"
 
 
+def actionlint():
+    return from_conda("actionlint", "actionlint") / "bin/actionlint"
+
+
+def chromium():
+    """It needs its libraries in place, so it is installed."""
+    if not shutil.which("chromium"):
+        run("apt-get", "update")
+        run("apt-get", "install", "-y", "--no-remove", "--no-install-recommends", "chromium", "fonts-dejavu-core")
+    return shutil.which("chromium")
+
+
 if __name__ == "__main__":
     openssh()
     pebble()
+    actionlint()
+    chromium()

@@ -1,0 +1,90 @@
+"""The control plane with 100 services, held to 512 MB and one CPU: its memory, its idling, and how soon it writes.
+
+modelyard sandbox run -- python benchmarks/control_plane.py
+"""
+
+import os
+import time
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from modelyard.process import run
+from modelyard.providers.engine import connect
+from modelyard.sandbox import server_image
+from modelyard.sandbox.team import Team, inspect, service, until
+
+APPLICATIONS, SERVICES, RUNS, IDLE_SECONDS = 10, 10, 3, 65
+
+
+def declare(team: Team, number: int, version: int) -> None:
+    idle = {f"s{it}": service(str(version if it == 0 else 0), deploy={"replicas": 0}) for it in range(SERVICES)}
+    team.files[f"apps/{number}.yml"] = {"services": idle}
+
+
+def main() -> None:
+    team = Team(Path(os.environ["MODELYARD_SANDBOX"]), "bench", 443, server_image.publish())
+    team.stack["models"], team.stack["applications"] = {}, []
+    for number in range(APPLICATIONS):
+        declare(team, number, 0)
+        entry = {"name": f"app{number}", "source": {"compose": f"apps/{number}.yml"}, "syncPolicy": {"automated": True}}
+        team.stack["applications"].append(entry)
+    up = ["pulumi", "up", "--yes", "--skip-preview"]
+    control_plane = team.stack.pop("controlPlane")
+    team.commit("Start")
+    run(*up, cwd=team.project)
+    baseline = []
+    for _ in range(RUNS):
+        started = time.monotonic()
+        run(*up, cwd=team.project)
+        baseline.append(time.monotonic() - started)
+
+    team.stack["controlPlane"] = control_plane
+    team.commit("Hand over")
+    team.git("push", "--quiet", "origin", "main")
+    run(*up, cwd=team.project)
+    server = run("docker", "ps", "--quiet", "--no-trunc", "--filter=name=bench-control").strip()
+    run("docker", "update", "--memory=512m", "--memory-swap=512m", "--cpus=1", server)
+
+    def rest() -> None:
+        until("rest", lambda: all(it["status"] == "done" for it in team.get("runs")["runs"] or [{"status": ""}]), 900)
+
+    rest()
+    to_write, peak = [], 0
+    for version in range(1, RUNS + 1):
+        declare(team, 0, version)
+        team.commit(f"Release {version}")
+        team.push()
+        called = datetime.now(UTC)
+        while f"VERSION={version}" not in inspect("app0_s0", ".Spec.TaskTemplate.ContainerSpec.Env"):
+            peak = max(peak, memory_of(server))
+            time.sleep(0.25)
+        to_write.append(
+            (datetime.fromisoformat(inspect("app0_s0", "json .UpdatedAt").strip('"')) - called).total_seconds()
+        )
+        rest()
+    time.sleep(5)
+    before = cpu_seconds(server)
+    time.sleep(IDLE_SECONDS)
+    print(f"no-op pulumi up, on all CPUs: {median(baseline):.1f} s; webhook to first write: {median(to_write):.1f} s")
+    print(f"memory: {memory_of(server) / 2**20:.0f} MiB idle, {peak / 2**20:.0f} MiB in a run")
+    print(f"idle: {100 * (cpu_seconds(server) - before) / IDLE_SECONDS:.1f}% of a CPU, health checks included")
+
+
+def _stats(container: str) -> dict[str, Any]:
+    return dict(connect().send("GET", f"/containers/{container}/stats", params={"stream": 0, "one-shot": 1}).json())
+
+
+def memory_of(container: str) -> int:
+    """Without the page cache, which the kernel can take back."""
+    counters = _stats(container)["memory_stats"]["stats"]
+    return int(counters.get("anon") or counters["total_rss"])
+
+
+def cpu_seconds(container: str) -> float:
+    return float(_stats(container)["cpu_stats"]["cpu_usage"]["total_usage"] / 1e9)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+name: control-plane
+version: 1.0.0
+description: The server that follows Git, heals drift and serves the console

@@ -1,0 +1,6 @@
+image: ""
+placement: []
+secrets: []
+env: {}
+labels: {}
+modelsNetwork: ""

@@ -1,0 +1,40 @@
+"""`modelyard serve`, as a service of the stack that it follows."""
+
+import pulumi
+
+from modelyard.components.inference import Inference
+from modelyard.components.release import ReleaseComponent
+from modelyard.providers import Swarm, scope
+from modelyard.release import Release
+from modelyard.stackfile import control_plane
+
+
+class ControlPlane(ReleaseComponent):
+    def __init__(
+        self,
+        release: Release,
+        settings: control_plane.ControlPlane,
+        models: Inference,
+        swarm: Swarm,
+        opts: pulumi.ResourceOptions | None = None,
+    ) -> None:
+        """Its own runs do not wait for it, since the update ends them. Its successor sees how that went."""
+        after: list[pulumi.Resource] = [*models.networks.values()]
+        if settings.build and not scope.current():
+            after.append(build_image(release.name, settings, swarm))
+        super().__init__(release, swarm, after, opts, wait=not scope.current())
+
+
+def build_image(name: str, settings: control_plane.ControlPlane, swarm: Swarm) -> pulumi.Resource:
+    import pulumi_docker  # an extra, which only this needs
+
+    login = swarm.registries.get(server := settings.image.partition("/")[0])
+    password = pulumi.Output.secret(login["password"]) if login else None
+    return pulumi_docker.Image(
+        name,
+        image_name=settings.image,
+        build={"context": settings.build.context if settings.build else ".", "platform": "linux/amd64"},
+        registry={"server": server, "username": login["username"], "password": password}
+        if login and password
+        else None,
+    )

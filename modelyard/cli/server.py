@@ -1,0 +1,39 @@
+"""`serve` and `sync`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from modelyard.cli.common import Json, Server, print_json, remote, require_server
+from modelyard.errors import ModelyardError
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(config: Annotated[Path | None, typer.Option(metavar="FILE", help="Default: modelyard.yaml.")] = None) -> None:
+    """Follow a project's Git repository, heal drift, and serve the API and the console."""
+    require_server()
+    from modelyard.control.serve import serve
+
+    serve(config)
+
+
+@app.command()
+def sync(
+    application: Annotated[str, typer.Argument(help="As the console names it.")],
+    server: Server = None,
+    prune: Annotated[bool, typer.Option("--prune", help="Also remove its orphans.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Send specs that Swarm has rolled back.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Have a control plane deploy one application now, and wait for it."""
+    if not server:
+        raise ModelyardError("sync asks a control plane. Give --server, or run `modelyard apply` here.")
+    found = remote(server).sync(application, prune=prune, retry=retry, show=lambda line: print(line, file=sys.stderr))
+    if as_json:
+        print_json(found)
+    if found["error"]:
+        raise ModelyardError(found["error"])

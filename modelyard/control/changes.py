@@ -1,0 +1,193 @@
+"""What people ask the server to change. All but a sync or a pause becomes a commit."""
+
+import threading
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+import httpx
+
+from modelyard.commands import emit, planning, releases
+from modelyard.commands.report import Change, Diff
+from modelyard.control import desired, git, views
+from modelyard.control.controller import Controller
+from modelyard.control.schedule import Request
+from modelyard.control.standing import standings
+from modelyard.control.views import Json, Missing
+from modelyard.engines.base import Settings
+from modelyard.errors import ModelyardError
+from modelyard.plan.document import Document
+from modelyard.plan.names import Names
+from modelyard.project import StackFile
+from modelyard.providers.cost import Cost
+
+_PLANS_KEPT = 200
+
+
+class Conflict(ModelyardError):
+    """What the request was based on has moved."""
+
+
+@dataclass
+class Changes:
+    controller: Controller
+    _plans: OrderedDict[str, Document] = field(default_factory=OrderedDict)
+    _committing: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def _file(self) -> StackFile:
+        return views.desired_of(self.controller).file
+
+    def plan(self, release: str | None, overrides: Settings) -> Json:
+        if not release and not overrides.get("model"):
+            raise ModelyardError("Name a model, a release, or both.")
+        if str(overrides.get("fit", "")).endswith(".json") or "catalog" in overrides:
+            raise ModelyardError("`catalog` and a file for `fit` are read by the server. Set them in the stack file.")
+        planned = planning.plan(release, overrides, self._file.stack.site, self._file)
+        return planning.as_json(planned, explain=True) | {"planHash": self.keep(planned.document)}
+
+    def keep(self, plan: Document) -> str:
+        self._plans[key := plan.as_json()["hash"]] = plan
+        while len(self._plans) > _PLANS_KEPT:
+            self._plans.popitem(last=False)
+        return str(key)
+
+    def _kept(self, plan_hash: str) -> Document:
+        if not (plan := self._plans.get(plan_hash)):
+            raise Missing(f"There is no plan {plan_hash}. Plan again.")
+        return plan
+
+    def diff(self, plan_hash: str) -> Json:
+        name = (plan := self._kept(plan_hash)).release.name
+        found, _ = self._difference(releases.with_plan(self._file, plan))
+        facts = {
+            "release": name,
+            "exists": name in self._file.stack.models,
+            "revision": views.revision_of(self.controller, name),
+        }
+        return facts | {
+            "planHash": plan_hash,
+            "changed": bool(found),
+            "output": self.controller.redacted(found.as_text()),
+        }
+
+    def _difference(self, draft: StackFile) -> tuple[Diff, desired.Desired]:
+        """Between the Swarm and the draft, in the units that the draft changes."""
+        controller, before = self.controller, views.desired_of(self.controller)
+        desired.confine(draft, controller.setup.settings.expose_env, before.checkout)
+        after = desired.work_out(
+            draft, before.checkout, before.commit, before.commits, before.config, controller.setup.settings
+        )
+        touched = [
+            it for name, it in standings(after, controller.swarm, False).items() if name in _changed(before, after)
+        ]
+        removed = [Change("service", name, "delete", cost=Cost.STOPS) for it in touched for name in it.orphans]
+        return Diff([*(change for it in touched for change in it.changes), *removed]), after
+
+    def apply(self, actor: str, plan_hash: str, expected: int, note: str, *, is_new: bool) -> Json:
+        plan = self._kept(plan_hash)
+        with self._committing:
+            self._expect(plan.release.name, expected)
+            try:
+                draft = (releases.for_install if is_new else releases.for_apply)(self._file, plan)
+            except ModelyardError as error:
+                raise Conflict(str(error)) from None
+            return self._commit("install" if is_new else "apply", actor, plan.release.name, draft, note, plan.as_json())
+
+    def rollback(self, actor: str, release: str, number: int, expected: int, note: str) -> Json:
+        with self._committing:
+            self._expect(release, expected)
+            draft, _ = releases.for_rollback(self._file, release, number)
+            return self._commit("rollback", actor, release, draft, f"To revision {number}. {note}".strip())
+
+    def uninstall(self, actor: str, release: str, expected: int) -> Json:
+        with self._committing:
+            self._expect(release, expected)
+            if self._file.stack.models[release].protect:
+                raise Conflict(f"{release} is protected. First take `protect` out.")
+            return self._commit("uninstall", actor, release, emit.drafted_at(self._file, ("models", release), None), "")
+
+    def set_profile(self, actor: str, site: Settings, note: str) -> Json:
+        with self._committing:
+            return self._commit("profile", actor, "site", emit.drafted_at(self._file, ("site",), site), note)
+
+    def _expect(self, release: str, expected: int) -> None:
+        if (revision := views.revision_of(self.controller, release)) != expected:
+            raise Conflict(
+                f"The release {release} has moved: it is at revision {revision}, not {expected}. Diff again."
+            )
+
+    def _commit(
+        self, action: str, actor: str, subject: str, draft: StackFile, note: str, plan: Json | None = None
+    ) -> Json:
+        controller, before = self.controller, views.desired_of(self.controller)
+        if controller.follower.head != before.commit:
+            raise Conflict("The branch's newest commit is not the one in use. Mend or revert it first.")
+        found, after = self._difference(draft)
+        if not draft.draft or draft.draft == draft.path.read_bytes():
+            return {
+                "changed": False,
+                "commit": before.commit,
+                "branch": controller.setup.repository.branch,
+                "run": None,
+            }
+        message = f"{action.capitalize()} {subject}\n\n{note}".strip()
+        subjects, shown = [subject, *sorted(_changed(before, after))], controller.redacted(found.as_text())
+        try:
+            commit, branch = git.commit(
+                controller.setup, before.commit, f"stacks/{draft.path.name}", draft.draft, actor, message
+            )
+        except ModelyardError as error:
+            number = controller.audit.begin(action, actor, subjects, note=note, changes=shown, plan=plan)
+            controller.audit.end(number, "failed", controller.redacted(str(error)))
+            controller.follower.poll_now()
+            raise Conflict(str(error)) from None
+        number = controller.audit.begin(action, actor, subjects, commit, note=note, changes=shown, plan=plan)
+        is_direct = branch == controller.setup.repository.branch
+        controller.audit.end(number, "done" if is_direct else "proposed", output=f"Committed to {branch}.")
+        for name in _changed(before, after) if is_direct else ():
+            controller.request(
+                name, Request(actor, after.units[name].fingerprint, prune=action == "uninstall", follows=before.commit)
+            )
+        controller.follower.poll_now()
+        return {"changed": True, "commit": commit, "branch": branch, "run": number}
+
+    def sync(self, actor: str, name: str, fingerprint: str | None, *, prune: bool, retry: bool) -> None:
+        unit = views.standing_of(self.controller, name).unit
+        if unit.problem:
+            raise Conflict(unit.problem)
+        if fingerprint not in (None, unit.fingerprint):
+            raise Conflict(f"{name} has changed since that diff. Look at the new one.")
+        self.controller.request(name, Request(actor, unit.fingerprint, prune, retry))
+
+    def pause(self, actor: str, name: str, is_paused: bool) -> None:
+        views.standing_of(self.controller, name)
+        self.controller.remember(name, is_paused=is_paused)
+        audit = self.controller.audit
+        audit.end(audit.begin("pause" if is_paused else "resume", actor, [name]), "done")
+
+    def chat(self, release: str, prompt: str) -> Json:
+        """One short completion, straight from the engine."""
+        file = self._file
+        model, host = file.stack.models[release], Names(file.name).model(release)
+        body: dict[str, Any] = {
+            "model": model.served_name or release,
+            "messages": [{"role": "user", "content": prompt}],
+        }
+        try:
+            url = f"http://{host}:{model.port}/v1/chat/completions"
+            answer = httpx.post(url, json=body | {"max_tokens": 256}, timeout=120, trust_env=False).raise_for_status()
+            message = answer.json()["choices"][0]["message"]
+            text = str(message.get("content") or message.get("reasoning_content") or message.get("reasoning") or "")
+        except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError):
+            fix = "It may be loading, or serve no chat. Only a server that runs in the Swarm can reach it"
+            raise ModelyardError(f"{release} gave no answer. {fix}.") from None
+        return {"reply": self.controller.redacted(text), "seconds": round(answer.elapsed.total_seconds(), 2)}
+
+
+def _changed(before: desired.Desired, after: desired.Desired) -> set[str]:
+    return {
+        name
+        for name, unit in after.units.items()
+        if name not in before.units or unit.fingerprint != before.units[name].fingerprint
+    }

@@ -1,0 +1,264 @@
+"""The loop. It looks at the Swarm when something happens, and keeps at most one run going."""
+
+import json
+import logging
+import os
+import ssl
+import threading
+import time
+import traceback
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import urllib3
+
+from modelyard.commands.report import Diff
+from modelyard.control import alerts, schedule
+from modelyard.control.audit import Audit
+from modelyard.control.desired import Desired
+from modelyard.control.driver import Driver, Locked
+from modelyard.control.follower import Follower
+from modelyard.control.schedule import Memory, Request, Work
+from modelyard.control.settings import Setup
+from modelyard.control.standing import Standing, Swarm, standings
+from modelyard.errors import ModelyardError
+from modelyard.providers.engine import Engine, connect
+from modelyard.providers.secrecy import redact
+
+_CALM, _BUSY, _SETTLE, _LOCKED = 60, 2, 0.2, 15  # seconds
+_EVENTS = {"type": ["service", "node", "container"], "event": ["create", "update", "remove", "die", "health_status"]}
+
+
+@dataclass
+class Run:
+    work: Work
+    number: int
+    output: deque[str] = field(default_factory=lambda: deque(maxlen=5000))
+    is_superseded: bool = False
+    is_over: bool = False
+    error: ModelyardError | None = None
+
+
+class Controller:
+    swarm: Swarm | None = None
+    problem: str | None = None  # why the Swarm cannot be seen
+    run: Run | None = None
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.audit = setup, Audit(setup.data / "audit.db", setup.settings.keep_runs)
+        self.driver = Driver(setup)
+        self.follower = Follower(setup, self.driver, self.audit)
+        self.standings: dict[str, Standing] = {}
+        self.outcomes = Counter[str]()
+        self._secrets = {value.decode(errors="replace") for value in setup.secrets.values.values()} | _passphrases()
+        self._alerts = alerts.Alerts([*map(setup.secrets.text, setup.settings.alerts)], self.audit, self.redacted)
+        self._requests: dict[str, Request] = {}
+        self._woken, self._stopping, self._deciding = threading.Event(), threading.Event(), threading.RLock()
+        self._locked_until = 0.0
+
+    def redacted(self, text: str) -> str:
+        """Of every secret that it has known, since a log may still hold an old one."""
+        self._secrets = self._secrets | (desired.secret_texts if (desired := self.follower.desired) else set())
+        return redact(text, self._secrets)
+
+    def start(self) -> None:
+        for loop in (lambda: self.follower.run(self._woken.set), self._listen, self._reconcile, self._watch_acme):
+            threading.Thread(target=self._forever, args=[loop], daemon=True).start()
+
+    def stop(self) -> None:
+        with self._deciding:
+            self._stopping.set()
+            self._supersede()
+        while self.run and not self.run.is_over:
+            time.sleep(0.1)
+        with self._deciding:
+            self._conclude()
+
+    def _forever(self, loop: Callable[[], None]) -> None:
+        while not self._stopping.is_set():
+            try:
+                loop()
+            except Exception as error:  # one bad turn must not end the loop that would take the fix
+                logging.error("%s", self.redacted("".join(traceback.format_exception(error))))
+            self._stopping.wait(5)
+
+    def memory(self, name: str) -> Memory:
+        return Memory(**self.audit.mark(f"unit {name}") or {})
+
+    def remember(self, name: str, **changes: Any) -> None:
+        with self._deciding:
+            self.audit.set_mark(f"unit {name}", asdict(replace(self.memory(name), **changes)))
+        self._woken.set()
+
+    def request(self, name: str, request: Request) -> None:
+        with self._deciding:
+            self._requests[name] = request
+        self._woken.set()
+
+    def requested(self) -> set[str]:
+        """The units that someone is waiting for."""
+        with self._deciding:
+            return {*self._requests, *(self.run.work.requests if self.run else ())}
+
+    def engine(self, desired: Desired) -> Engine:
+        return connect(desired.file.stack.swarm.host, desired.file.stack.swarm.context)
+
+    def _listen(self) -> None:
+        with suppress(ModelyardError, OSError, urllib3.exceptions.HTTPError):
+            if desired := self.follower.desired:
+                query = {"filters": json.dumps(_EVENTS)}
+                with self.engine(desired).send("GET", "/events", None, params=query, stream=True) as events:
+                    for _ in events.iter_content(None):
+                        self._woken.set()
+
+    def _watch_acme(self) -> None:
+        """Only Traefik has such a certificate, and it renews it by itself if all is well."""
+        if (desired := self.follower.desired) and (edge := desired.file.stack.edge) and edge.tls.acme:
+            with suppress(OSError):
+                pem = ssl.get_server_certificate((edge.host, edge.port), timeout=10)
+                self._alerts.update("The certificate", alerts.certificate_trouble(pem), desired.commit)
+            self._stopping.wait(6 * 3600)
+
+    def _reconcile(self) -> None:
+        while not self._stopping.is_set():
+            self._woken.clear()
+            with self._deciding:
+                pause = self._turn()
+            self._woken.wait(pause)
+            time.sleep(_SETTLE)  # events come in bursts
+
+    def _turn(self) -> float:
+        """Returns how long the next can wait."""
+        follower, is_over = self.follower, self.run and self.run.is_over
+        desired = follower.desired
+        if desired:
+            self._look(desired)
+        if is_over:
+            self._conclude()
+        self._alerts.update(
+            "Git", ("is not followed", follower.problem, follower.problem) if follower.problem else None, follower.head
+        )
+        if not desired or self._stopping.is_set():
+            return _CALM
+        self._tell(desired)
+        requests = {
+            name: request
+            for name, request in self._requests.items()
+            if name in self.standings and self.standings[name].unit.fingerprint == request.fingerprint
+        }
+        self._requests = requests | {name: it for name, it in self._requests.items() if it.follows == desired.commit}
+        memories = {name: self.memory(name) for name in self.standings}
+        chosen = schedule.due(self.standings, memories, requests, time.time())
+        if self.run:
+            paused = {name for name, memory in memories.items() if memory.is_paused} - requests.keys()
+            if paused & self.run.work.standings.keys() or self.run.work.is_overtaken(self.standings, chosen, requests):
+                self._supersede()
+        elif chosen and time.time() >= self._locked_until:
+            self._begin(desired, chosen, requests)
+        if self.run or not self.swarm or any(it.health == "progressing" for it in self.standings.values()):
+            return _BUSY if self.swarm else _LOCKED
+        later = [at - time.time() for at in [self._locked_until, *(it.retry_at or 0 for it in memories.values())]]
+        return min([_CALM, *(wait for wait in later if wait > 0)])
+
+    def _look(self, desired: Desired) -> None:
+        try:
+            swarm = Swarm.of(self.engine(desired))
+            self.standings, self.swarm, self.problem = standings(desired, swarm, self.setup.settings.prune), swarm, None
+        except ModelyardError as error:
+            self.standings, self.swarm, self.problem = standings(desired, None, False), None, str(error)
+
+    def _tell(self, desired: Desired) -> None:
+        self._alerts.update(
+            "The Swarm", ("cannot be reached", "", self.problem) if self.problem else None, desired.commit
+        )
+        for name, standing in self.standings.items() if self.swarm else ():
+            memory = self.memory(name)
+            is_well = not standing.changes and standing.health == "healthy"
+            if is_well and memory.error and memory.retry_at is None:
+                self.remember(name, error="", failed_in="")
+            trouble = alerts.trouble_of(standing, self.memory(name), Diff(standing.changes).as_text())
+            is_in_hand = self.run and name in self.run.work.standings
+            if (trouble and (trouble[0] == "drifted" or not is_in_hand)) or (is_well and not trouble):
+                self._alerts.update(name, trouble, desired.commit)
+        if desired.certificate:
+            self._alerts.update("The certificate", alerts.certificate_trouble(desired.certificate), desired.commit)
+
+    def _begin(self, desired: Desired, chosen: set[str], requests: dict[str, Request]) -> None:
+        # Its own update ends the server, so that goes alone, and first: the new one may be needed for the rest.
+        own = {
+            name for name in chosen if self.standings[name].unit.kind == "ControlPlane" and self.standings[name].changes
+        }
+        names = sorted(own or chosen)
+        work = Work(
+            desired, {name: self.standings[name] for name in names}, {n: r for n, r in requests.items() if n in names}
+        )
+        actor = ", ".join(sorted({request.actor for request in work.requests.values()})) or "modelyard"
+        changes = [change for standing in work.standings.values() for change in standing.changes]
+        is_heal = changes and all(change.name in it.drifted for it in work.standings.values() for change in it.changes)
+        number = self.audit.begin(
+            "heal" if is_heal else "sync", actor, names, desired.commit, changes=self.redacted(Diff(changes).as_text())
+        )
+        self.driver.reset()
+        self.run = Run(work, number)
+        threading.Thread(target=self._carry_out, args=[self.run], daemon=True).start()
+
+    def _carry_out(self, run: Run) -> None:
+        retry = any(request.retry for request in run.work.requests.values())
+        try:
+            self.driver.up(
+                run.work.desired.file, run.work.scope, retry, lambda line: run.output.append(self.redacted(line))
+            )
+        except Exception as error:
+            run.error = error if isinstance(error, ModelyardError) else ModelyardError(repr(error))
+        run.is_over = True
+        self._woken.set()
+
+    def _supersede(self) -> None:
+        if self.run:
+            self.run.is_superseded = True
+            self.driver.interrupt()
+
+    def _conclude(self) -> None:
+        if not (run := self.run):
+            return
+        error = self.redacted(str(run.error)) if run.error else None
+        status = (
+            "done"
+            if not error
+            else "superseded"
+            if run.is_superseded
+            else "waiting"
+            if isinstance(run.error, Locked)
+            else "failed"
+        )
+        self.audit.end(run.number, status, None if status == "superseded" else error, "\n".join(run.output))
+        self.outcomes[status] += 1
+        self.run, self._locked_until = None, time.time() + _LOCKED if status == "waiting" else 0
+        if status in ("superseded", "waiting"):
+            return
+        self._requests = {name: it for name, it in self._requests.items() if run.work.requests.get(name) is not it}
+        outcomes = schedule.outcomes(run.work, self.standings, error)
+        for name, own_error in outcomes.items():
+            if own_error:
+                self.remember(
+                    name,
+                    **asdict(schedule.after_failure(self.memory(name), self.standings[name], own_error, time.time())),
+                )
+            else:
+                self.remember(
+                    name,
+                    applied=run.work.standings[name].unit.fingerprint,
+                    error="",
+                    failed_in="",
+                    failures=0,
+                    retry_at=None,
+                )
+
+
+def _passphrases() -> set[str]:
+    path = os.environ.get("PULUMI_CONFIG_PASSPHRASE_FILE")
+    return {Path(path).read_text() if path else "", os.environ.get("PULUMI_CONFIG_PASSPHRASE", "")}

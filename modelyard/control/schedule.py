@@ -1,0 +1,170 @@
+"""Deciding which units a run should take, and what it may touch. Nothing here has an effect."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from modelyard.control.desired import Desired
+from modelyard.control.standing import Standing
+from modelyard.plan.names import Names
+from modelyard.providers.engine import Json
+from modelyard.providers.scope import Scope
+
+_FIRST_WAIT, _LONGEST_WAIT = 15, 1800  # seconds
+_COMPONENT, _RESOURCE = "modelyard:index:", "pulumi-python:dynamic/swarm:"
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What the loop remembers of a unit."""
+
+    applied: str = ""  # the fingerprint that a run last saw through
+    is_paused: bool = False
+    failed_in: str = ""  # a situation
+    failures: int = 0
+    retry_at: float | None = None  # None for never
+    error: str = ""
+
+
+@dataclass(frozen=True)
+class Request:
+    """A person's. It holds only for as long as the unit is what they saw."""
+
+    actor: str
+    fingerprint: str
+    prune: bool = False
+    retry: bool = False
+    follows: str | None = None  # the commit that its own was made on, which may still be the one in use
+
+
+def after_failure(memory: Memory, standing: Standing, error: str, now: float) -> Memory:
+    """Each try of a spec that Swarm rolled back is another outage. One that is in place has nothing left to try."""
+    failures = memory.failures + 1 if memory.failed_in == standing.situation else 1
+    is_final = standing.is_known and (standing.rolled_back or (not standing.changes and standing.health == "failed"))
+    retry_at = None if is_final else now + min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT)
+    return Memory(memory.applied, memory.is_paused, standing.situation, failures, retry_at, error)
+
+
+def is_held_back(memory: Memory, standing: Standing, now: float) -> bool:
+    return memory.failed_in == standing.situation and (memory.retry_at is None or now < memory.retry_at)
+
+
+def due(
+    standings: Mapping[str, Standing], memories: Mapping[str, Memory], requests: Mapping[str, Request], now: float
+) -> set[str]:
+    def wants_a_run(standing: Standing, memory: Memory) -> bool:
+        unit = standing.unit
+        is_behind = standing.changes or memory.applied != unit.fingerprint or (standing.orphans and unit.prunes)
+        return bool(
+            is_behind and unit.is_automated and not memory.is_paused and not is_held_back(memory, standing, now)
+        )
+
+    able = {name: it for name, it in standings.items() if it.is_known and not it.unit.problem}
+    chosen = {name for name, standing in able.items() if wants_a_run(standing, memories[name])}
+    stuck = [
+        it.unit.wave
+        for name, it in standings.items()
+        if it.unit.wave is not None and it.unit.is_automated and name not in chosen
+        if it.unit.problem or (memories[name].error and it.sync != "synced") or it.health == "failed"
+    ]
+    for name in list(chosen):
+        wave, is_new = able[name].unit.wave, memories[name].applied != able[name].unit.fingerprint
+        if is_new and wave is not None and any(earlier < wave for earlier in stuck):
+            chosen.remove(name)
+    return chosen | (requests.keys() & able.keys())
+
+
+@dataclass(frozen=True)
+class Work:
+    """One run."""
+
+    desired: Desired
+    standings: dict[str, Standing]  # of its units
+    requests: dict[str, Request] = field(default_factory=dict)
+
+    def is_overtaken(
+        self, standings: Mapping[str, Standing], chosen: Collection[str], requests: Mapping[str, Request]
+    ) -> bool:
+        """By another unit that is due, a request, a newer commit or a new hand edit. Not by its own writes."""
+        is_own_update = [it.unit.kind for it in self.standings.values()] == ["ControlPlane"]  # which waits for nothing
+        return not is_own_update and any(
+            name not in self.standings
+            or requests.get(name) is not self.requests.get(name)
+            or standings[name].unit.fingerprint != self.standings[name].unit.fingerprint
+            or standings[name].drifted - self.standings[name].drifted
+            for name in chosen
+        )
+
+    def prunes(self, name: str) -> bool:
+        return self.standings[name].unit.prunes or (name in self.requests and self.requests[name].prune)
+
+    def scope(self, state: list[Json]) -> Scope:
+        """`state` is Pulumi's list of resources."""
+        file, units = self.desired.file, {name: standing.unit for name, standing in self.standings.items()}
+        heals = [name for standing in self.standings.values() for name in _to_write_anyway(standing)]
+        if any(unit.kind == "Removed" for unit in units.values()):
+            heals.append(Names(file.name).applications)
+        prunes = [unit.stack for name, unit in units.items() if self.prunes(name)]
+
+        ours = [resource for resource in state if not resource["type"].startswith("pulumi:")]
+        pruned = {it["urn"] for it in ours if it["type"].startswith(_COMPONENT) and it["urn"].split("::")[-1] in prunes}
+        declared = {f"{kind}::{name}" for kind, name in self._declared()}
+        targets = {
+            it["urn"] for it in ours if {it["urn"], it["parent"]} & pruned or it["urn"].split("::", 2)[2] in declared
+        }
+        kept = [
+            {key: it.get(key) or [] for key in ("urn", "type", "custom", "parent", "dependencies")}
+            for it in ours
+            if it["urn"] not in targets
+        ]
+        new = declared - {urn.split("::", 2)[2] for urn in targets}
+        targets |= {f"urn:pulumi:*::*::{tail}" for tail in new}  # as a pattern, it need not come to exist
+        stacks = [unit.stack for unit in units.values()]
+        return Scope(str(file.root), self.desired.commits, stacks, prunes, heals, sorted(targets), kept)
+
+    def _declared(self) -> Iterator[tuple[str, str]]:
+        """Each by type and name, as --target-dependents would also reach whatever uses a unit's network."""
+        yield f"{_RESOURCE}Roster", Names(self.desired.file.name).applications
+        for unit in self.desired.units.values():
+            is_due, release, component = unit.name in self.standings, unit.release, f"{_COMPONENT}{unit.kind}"
+            if release and (is_due or unit.kind in ("Inference", "Edge")):  # the others join their networks
+                kinds: dict[str, Collection[str]] = {"Network": release.networks}
+                if is_due:
+                    kinds |= {"Secret": release.secrets, "Config": release.configs}
+                    kinds |= {"Service": release.services, "Roster": [unit.stack]}
+                yield component, unit.stack
+                yield from ((f"{component}${_RESOURCE}{kind}", name) for kind in kinds for name in kinds[kind])
+
+
+def _to_write_anyway(standing: Standing) -> Iterator[str]:
+    """What a hand has removed may have taken its secrets and networks with it."""
+    release = standing.unit.release
+    yield from (change.name for change in standing.changes)
+    if release and (standing.drifted or any(change.action == "create" for change in standing.changes)):
+        yield from (*release.networks, *release.secrets, *release.configs)
+    if standing.orphans:
+        yield standing.unit.stack
+
+
+def outcomes(work: Work, standings: Mapping[str, Standing], error: str | None) -> dict[str, str | None]:
+    """Each unit's error. One that a newer commit has changed has none yet, and is left out."""
+    same = {
+        name: standings[name]
+        for name, before in work.standings.items()
+        if name in standings and standings[name].unit.fingerprint == before.unit.fingerprint
+    }
+
+    def is_left_undone(name: str) -> bool:
+        """A run that succeeds and changes nothing would otherwise be repeated at once, for ever."""
+        before, after = work.standings[name], same[name]
+        return (
+            before.situation == after.situation
+            and not after.drifted
+            and bool(after.changes or (after.orphans and work.prunes(name)))
+        )
+
+    if not error:
+        return {
+            name: "The run succeeded, and the Swarm still differs." if is_left_undone(name) else None for name in same
+        }
+    unwell = {name for name, it in same.items() if it.changes or it.health != "healthy" or is_left_undone(name)}
+    return {name: error if name in unwell or not unwell else None for name in same}

@@ -1,0 +1,193 @@
+"""What the API and the console show, as plain data. It comes from Git and the Swarm, and needs no database."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from modelyard import history
+from modelyard.catalog import lookup
+from modelyard.commands import browse, releases
+from modelyard.commands.report import Diff
+from modelyard.control.controller import Controller
+from modelyard.control.desired import Desired
+from modelyard.control.standing import Standing
+from modelyard.errors import ModelyardError
+from modelyard.fit.cards import card_of
+from modelyard.plan.names import Names
+from modelyard.providers import logs
+from modelyard.providers.placement import is_active
+from modelyard.providers.wire import count_generic, dig
+
+Json = dict[str, Any]
+_KINDS = {"Inference": "models", "Edge": "edge", "ControlPlane": "control plane", "Application": "application"}
+
+
+class Missing(ModelyardError):
+    pass
+
+
+class NotReady(ModelyardError):
+    pass
+
+
+def desired_of(controller: Controller) -> Desired:
+    if not (desired := controller.follower.desired):
+        raise NotReady(controller.follower.problem or "The repository has not been read yet. Try again in a moment.")
+    return desired
+
+
+def cluster(controller: Controller) -> Json:
+    follower, setup = controller.follower, controller.setup
+    return {
+        "name": follower.desired and follower.desired.file.name,
+        "target": "swarm",
+        "repository": setup.repository.url,
+        "branch": setup.repository.branch,
+        "head": follower.head,
+        "commit": follower.desired and follower.desired.commit,
+        "polled": follower.polled,
+        "problems": [controller.redacted(text) for text in (follower.problem, controller.problem) if text],
+        "allowDeploy": setup.settings.allow_deploy,
+        "directCommits": setup.settings.direct_commits or setup.is_local,
+        "run": controller.run and controller.run.number,
+    }
+
+
+def standing_of(controller: Controller, name: str) -> Standing:
+    if not (standing := controller.standings.get(name)):
+        raise Missing(f"There is no application '{name}'.")
+    return standing
+
+
+def application(controller: Controller, standing: Standing) -> Json:
+    unit, memory, run = standing.unit, controller.memory(standing.unit.name), controller.run
+    return {
+        "name": unit.name,
+        "kind": _KINDS.get(unit.kind, "removed"),
+        "sync": standing.sync,
+        "health": standing.health,
+        "automated": unit.is_automated,
+        "paused": memory.is_paused,
+        "commit": unit.release and (unit.release.commit or desired_of(controller).commit),
+        "fingerprint": unit.fingerprint,
+        "error": controller.redacted(unit.problem or memory.error) or None,
+        "retryAt": memory.retry_at if memory.error else None,
+        "run": run.number if run and unit.name in run.work.standings else None,
+        "services": [vars(health) | {"detail": controller.redacted(health.detail)} for health in standing.services],
+        "orphans": standing.orphans,
+        "diff": controller.redacted(Diff(standing.changes).as_text()) if standing.changes else None,
+    }
+
+
+def applications(controller: Controller) -> list[Json]:
+    return [application(controller, standing) for standing in controller.standings.values()]
+
+
+def models(controller: Controller) -> list[Json]:
+    desired = desired_of(controller)
+    standing = controller.standings.get(Names(desired.file.name).models)
+    healths = {health.name: health for health in standing.services} if standing else {}
+    changed = {change.name for change in standing.changes} if standing else set()
+    return [
+        {
+            "namespace": desired.file.name,
+            "release": plan.release.name,
+            "service": service,
+            "servedName": plan.release.model.served_name or plan.release.name,
+            **plan.release.model.model_dump(include={"model", "engine", "image", "gpus", "context", "task"}),
+            "variant": plan.release.origin and plan.release.origin.variant,
+            "health": healths[service].state if service in healths else "unknown",
+            "detail": controller.redacted(healths[service].detail) if service in healths else "",
+            "sync": standing.sync if standing and (service in changed or not standing.is_known) else "synced",
+        }
+        for service, plan in desired.plan.documents.items()
+    ]
+
+
+def model(controller: Controller, namespace: str, release: str) -> Json:
+    found = (it for it in models(controller) if (it["namespace"], it["release"]) == (namespace, release))
+    if not (described := next(found, None)):
+        raise Missing(f"There is no release '{release}' in {namespace}.")
+    return described
+
+
+def stored(controller: Controller, release: str) -> list[history.Revision]:
+    desired = desired_of(controller)
+    return history.revisions(controller.engine(desired), desired.owner, Names(desired.file.name).model(release))
+
+
+def revision_of(controller: Controller, release: str) -> int:
+    return max((revision.number for revision in stored(controller, release)), default=0)
+
+
+def revisions(controller: Controller, release: str) -> list[Json]:
+    return releases.listing(desired_of(controller).file, release)
+
+
+def nodes(controller: Controller) -> list[Json]:
+    if not (swarm := controller.swarm):
+        return []
+    kind = desired_of(controller).file.stack.site.gpu.kind
+    holders = [
+        (task.get("NodeID"), name)
+        for name, service in swarm.services.items()
+        for task in swarm.tasks.get(service["ID"], [])
+        if task["Status"]["State"] in ("assigned", "accepted", "preparing", "ready", "starting", "running")
+        for _ in range(count_generic(task.get("GenericResources"))[kind])
+    ]
+    return [
+        {
+            "name": node["Description"]["Hostname"],
+            "role": node["Spec"]["Role"],
+            "ready": is_active(node),
+            "engine": dig(node, "Description.Engine.EngineVersion"),
+            "memoryGiB": round(dig(node, "Description.Resources.MemoryBytes") / 2**30, 1),
+            "gpus": count_generic(dig(node, "Description.Resources.GenericResources"))[kind],
+            "gpusHeldBy": [name for node_id, name in holders if node_id == node["ID"]],
+        }
+        for node in swarm.nodes
+    ]
+
+
+def catalog(controller: Controller) -> list[Json]:
+    file = desired_of(controller).file
+    site, locations = file.stack.site, lookup.locations(None, file.stack.site)
+    card = card_of(site.gpu.product, site.gpu.memory)
+    suited = {it["model"] for it in browse.listing(locations, file.root, card, None)}
+    return [it | {"suitsSite": it["model"] in suited} for it in browse.listing(locations, file.root, None, None)]
+
+
+def catalog_entry(controller: Controller, reference: str) -> Json:
+    file = desired_of(controller).file
+    try:
+        return browse.show(reference, lookup.locations(None, file.stack.site), file.root, None, None)
+    except ModelyardError as error:
+        raise Missing(str(error)) from None
+
+
+def run(controller: Controller, number: int) -> Json:
+    if not (found := controller.audit.run(number)):
+        raise Missing(f"There is no run {number}.")
+    live = controller.run
+    return found | ({"output": "\n".join(live.output.copy())} if live and live.number == number else {})
+
+
+def log_lines(controller: Controller, name: str, service: str | None, tail: int, follow: bool) -> Iterator[str]:
+    """Of a unit's services, or of one of them. Only one can be followed."""
+    names = [it.name for it in standing_of(controller, name).services if service in (None, it.name)]
+    live = [swarm.services[it] for it in names if it in swarm.services] if (swarm := controller.swarm) else []
+    if follow and len(live) != 1:
+        raise ModelyardError(f"Name the service to follow: {', '.join(names) or 'none is running'}.")
+
+    def lines() -> Iterator[str]:
+        for found in live if swarm else ():
+            options: Json = {"tail": tail, "follow": int(follow), "timeout": 600 if follow else 10}
+            options["has_terminal"] = bool(dig(found, "Spec.TaskTemplate.ContainerSpec.TTY"))
+            prefix = f"{found['Spec']['Name']} | " if len(live) > 1 else ""
+            with suppress(ModelyardError):
+                for line in logs.lines(
+                    controller.engine(desired_of(controller)), f"/services/{found['ID']}", **options
+                ):
+                    yield f"{prefix}{controller.redacted(line)}\n"
+
+    return lines()

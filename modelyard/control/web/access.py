@@ -1,0 +1,98 @@
+"""Who is calling, and what they may do."""
+
+import hashlib
+import hmac
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from modelyard.control.settings import Setup
+from modelyard.errors import ModelyardError
+from modelyard.stackfile.values import SecretRef
+
+SESSION_SECONDS = 12 * 3600
+_FAILURES_A_MINUTE = 10
+_MAX_SESSIONS = 1000
+
+
+class Denied(ModelyardError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    role: str
+    csrf: str = ""  # what a request that rides on a cookie must repeat
+    expires: float = float("inf")
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
+class Access:
+    """Sessions live in memory, so a new password, which restarts the server, ends them all."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._lock = setup, threading.Lock()
+        users = setup.settings.users
+        self._tokens = {self._of(it.token): Caller(name, it.role) for name, it in users.items() if it.token}
+        self._sessions: dict[bytes, Caller] = {}
+        self._failures: deque[tuple[float, str, str]] = deque(maxlen=10_000)
+
+    def _of(self, reference: SecretRef) -> bytes:
+        return _digest(self._setup.secrets.text(reference))
+
+    def log_in(self, name: str, password: str, address: str) -> tuple[str, Caller]:
+        """Guesses are counted by address and, more loosely so that a stranger cannot easily lock one out, by name."""
+        account, now = self._setup.settings.users.get(name), time.time()
+        with self._lock:
+            recent = [(who, where) for at, who, where in self._failures if at > now - 60]
+            by_address, by_name = sum(where == address for _, where in recent), sum(who == name for who, _ in recent)
+            if by_address >= _FAILURES_A_MINUTE or by_name >= 5 * _FAILURES_A_MINUTE:
+                raise Denied(429, "Too many failed logins. Wait a minute.")
+            expected = self._of(account.password) if account and account.password else secrets.token_bytes(32)
+            if not hmac.compare_digest(expected, _digest(password)) or not account:
+                self._failures.append((now, name, address))
+                raise Denied(401, "The name or the password is wrong.")
+            token, caller = (
+                secrets.token_urlsafe(32),
+                Caller(name, account.role, secrets.token_urlsafe(16), now + SESSION_SECONDS),
+            )
+            self._sessions = dict([*self._sessions.items(), (_digest(token), caller)][-_MAX_SESSIONS:])
+        return token, caller
+
+    def log_out(self, token: str) -> None:
+        with self._lock:
+            self._sessions.pop(_digest(token), None)
+
+    def caller(self, token: str) -> Caller | None:
+        found = self._tokens.get(_digest(token)) or self._sessions.get(_digest(token))
+        return found if found and time.time() < found.expires else None
+
+    def require_deployer(self, caller: Caller) -> None:
+        if not self._setup.settings.allow_deploy:
+            raise Denied(403, "This server changes nothing on request. Set allowDeploy in its settings.")
+        if caller.role != "deployer":
+            raise Denied(403, f"{caller.name} is a viewer. That takes the role deployer.")
+
+    def is_signed(self, headers: Mapping[str, str], body: bytes) -> bool:
+        """As GitHub or Gitea sign a webhook, or with GitLab's token."""
+        if not (reference := self._setup.settings.webhook_secret):
+            return False
+        secret = self._setup.secrets.text(reference)
+        signature = hmac.new(secret.encode(), body, "sha256").hexdigest()
+        proofs = {
+            "x-hub-signature-256": f"sha256={signature}",
+            "x-gitea-signature": signature,
+            "x-gitlab-token": secret,
+        }
+        return any(
+            hmac.compare_digest(_digest(headers.get(name, "")), _digest(proof)) for name, proof in proofs.items()
+        )

@@ -1,0 +1,55 @@
+"""The release that runs `modelyard serve` in the Swarm."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from modelyard.plan.names import Names
+from modelyard.providers.endpoint import OVERRIDE
+from modelyard.release import Release
+from modelyard.stackfile.control_plane import ControlPlane, Service
+from modelyard.stackfile.secrets import Secrets, references
+from modelyard.templating.chart import built_in
+from modelyard.validation import Mistake
+
+PORT = 8080
+STATE_LABEL, OWN_STATE = "pulumi.backend", "file:///data/state"
+_PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
+
+
+def release(names: Names, settings: ControlPlane, secrets: Secrets) -> Release:
+    served: Any = settings.model_dump(by_alias=True, include={*Service.model_fields, "env"}, exclude_defaults=True)
+    files: dict[str, bytes] = {}
+    for path, reference in references(settings):
+        files[name := f"secret-{len(files)}"] = secrets.text(reference).encode()
+        holder = served
+        for step in path[:-1]:
+            holder = holder[step]
+        holder[path[-1]] = {"file": f"/run/secrets/{name}"}
+    env = {OVERRIDE: "unix:///var/run/docker.sock", "HOME": "/data/home"}
+    if passphrase := _passphrase(secrets):
+        files["passphrase"], env[f"{_PASSPHRASE}_FILE"] = passphrase, "/run/secrets/passphrase"
+    served |= {"stack": names.stack, "data": "/data", "listen": f"0.0.0.0:{PORT}", "behindProxy": True}
+    served |= {"backend": settings.backend or OWN_STATE}
+    values: dict[str, Any] = {
+        "image": settings.image,
+        "secrets": list(files),
+        "env": env,
+        "modelsNetwork": names.models_network,
+    }
+    values |= {"labels": {} if settings.backend else {STATE_LABEL: OWN_STATE}}
+    values |= {"placement": ["node.role == manager", *settings.placement]}
+    settings_file = json.dumps(served, indent=1, sort_keys=True).encode()
+    return built_in("control-plane", names.control, values).filled(files | {"settings": settings_file})
+
+
+def _passphrase(secrets: Secrets) -> bytes | None:
+    """That of the run, which hands it on. A stack whose secrets a key service holds has none."""
+    if not secrets.are_real:
+        return b"unknown"
+    if path := os.environ.get(f"{_PASSPHRASE}_FILE") if _PASSPHRASE not in os.environ else None:
+        return Path(path).read_bytes().strip()
+    if ((value := os.environ.get(_PASSPHRASE)) is not None and value != value.strip()) or value == "":
+        raise Mistake(["controlPlane"], "needs a passphrase that is not empty and has no space at its ends. Change it")
+    return value.encode() if value else None

@@ -1,0 +1,151 @@
+"""The control plane's story, told inside the sandbox. Each line is printed only after it has been checked."""
+
+import os
+import select
+import socket
+import ssl
+import subprocess
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from modelyard.process import run
+from modelyard.sandbox import server_image
+from modelyard.sandbox.demo import expect, say, tell
+from modelyard.sandbox.team import BUSYBOX, Team, inspect, service, until
+
+_ENV, _AT_REST = ".Spec.TaskTemplate.ContainerSpec.Env", {"sync": "synced", "health": "healthy", "run": None}
+
+
+def hand_over(team: Team) -> None:
+    say("Deploy", "one pulumi up from a laptop: the edge, llama.cpp, two applications and the control plane")
+    team.commit("Start")
+    team.git("push", "--quiet", "origin", "main")
+    run("pulumi", "up", "--yes", "--skip-preview", "--non-interactive", cwd=team.project)
+    until("its first run", lambda: any(it["status"] == "done" for it in team.get("runs")["runs"]))
+    second = subprocess.run(
+        ["pulumi", "up", "--yes", "--skip-preview"], cwd=team.project, capture_output=True, text=True
+    )
+    expect("whether the laptop is refused", "state is now with its control plane" in second.stdout, True)
+    say(
+        "Hand over",
+        "it follows Git over HTTPS and has taken the stack over; another pulumi up from the laptop is refused",
+    )
+
+
+def commit_goes_live(team: Team) -> None:
+    for app in ("web", "reports"):
+        team.files[f"apps/{app}.yml"] = {"services": {"main": service("2")}}
+    team.commit("Release 2")
+    commit, started = team.push(), time.monotonic()
+    until("release 2", lambda: "VERSION=2" in inspect(f"{team.web}_main", _ENV))
+    say("Commit", f"{commit[:8]} was written to the Swarm {time.monotonic() - started:.0f} s after its webhook")
+    team.wait_for(team.web, **_AT_REST)
+    team.wait_for(team.reports, sync="out of sync")
+    expect("whether the manual application changed", "VERSION=2" in inspect(f"{team.reports}_main", _ENV), False)
+    say("Manual", "the same commit changed a manual application, which shows as out of sync and was not touched")
+
+
+def hand_edit_is_healed(team: Team) -> None:
+    run(
+        "docker", "service", "update", "--detach", "--no-resolve-image", "--env-add=VERSION=by-hand", f"{team.web}_main"
+    )
+    started = time.monotonic()
+    until("the healing", lambda: "VERSION=2" in inspect(f"{team.web}_main", _ENV))
+    say("Heal", f"a docker service update by hand was undone after {time.monotonic() - started:.0f} s")
+    team.wait_for(team.web, **_AT_REST)
+
+
+def bad_commit_is_rolled_back(team: Team) -> None:
+    team.files["apps/web.yml"] = {"services": {"main": service("3", "echo cannot read its settings; exit 1")}}
+    team.commit("Release 3")
+    team.push()
+    until("the alert", lambda: f"{team.web} was rolled back" in team.forge.alerts)
+    found = team.wait_for(team.web, sync="rolled back", health="healthy", run=None)
+    expect("the time of its next try", found["retryAt"], None)
+    say("Rollback", "a commit that crashes was rolled back, and an alert went out; it will not be tried again")
+
+
+def revert_restores(team: Team) -> None:
+    team.git("revert", "--no-edit", ":/Release 3")
+    team.files["apps/web.yml"] = {"services": {"main": service("2")}}
+    team.push()
+    until("the recovery", lambda: f"{team.web} recovered" in team.forge.alerts)
+    team.wait_for(team.web, **_AT_REST)
+    expect("the number of rollback alerts", team.forge.alerts.count(f"{team.web} was rolled back"), 1)
+    say("Revert", "git revert put it back in sync; the rollback had been alerted once")
+
+
+def key_is_revoked_during_a_load(team: Team) -> None:
+    server = ["httpd", "-f", "-p", "8000", "-h", "/etc"]
+    team.stack["models"]["slow"] = {"engine": "custom", "image": BUSYBOX, "command": server, "health": "/never"}
+    team.commit("Add a model that never finishes loading")
+    team.push()
+    until("the load", lambda: any("health check" in it["detail"] for it in team.get("releases")["releases"]))
+    del team.stack["edge"]["clients"]["old"]
+    expect("the old key's status", team.key_status("oldKey"), 200)
+    team.commit("Revoke a key")
+    team.push()
+    started = time.monotonic()
+    until("the revocation", lambda: team.key_status("oldKey") == 401)
+    expect("the other key's status", team.key_status("appKey"), 200)
+    team.wait_for(f"{team.name}-models", health="progressing")
+    say("Revoke", f"while a model was still loading, a key was revoked in {time.monotonic() - started:.0f} s")
+
+
+def fix_takes_over(team: Team) -> None:
+    team.stack["models"]["slow"]["health"] = "/hostname"
+    team.commit("Mend the model's health check")
+    commit, started = team.push(), time.monotonic()
+    until(
+        "the fix",
+        lambda: "/hostname" in inspect(f"{team.name}-models_slow", ".Spec.TaskTemplate.ContainerSpec.Healthcheck.Test"),
+    )
+    say("Fix", f"a fix that was pushed during the 90-minute wait took over after {time.monotonic() - started:.0f} s")
+    team.wait_for(f"{team.name}-models", commit=commit, **_AT_REST)
+
+
+STORY = [hand_over, commit_goes_live, hand_edit_is_healed, bad_commit_is_rolled_back, revert_restores]
+STORY += [key_is_revoked_during_a_load, fix_takes_over]
+
+
+def relay(listener: socket.socket, team: Team) -> None:
+    """The listener was made outside the sandbox, on the user's own loopback. It spares them a certificate warning."""
+    trust = ssl.create_default_context(cadata=team.certificate)
+
+    def carry(outer: socket.socket) -> None:
+        with (
+            outer,
+            suppress(OSError),
+            trust.wrap_socket(socket.create_connection(("localhost", team.port)), server_hostname="localhost") as inner,
+        ):
+            while ready := [inner] if inner.pending() else select.select([outer, inner], [], [])[0]:
+                source, sink = (inner, outer) if ready[0] is inner else (outer, inner)
+                inner.setblocking(source is outer)  # what is ready may be TLS's own, with no data in it
+                with suppress(ssl.SSLWantReadError):
+                    if not (data := source.recv(2**16)):
+                        return
+                    sink.sendall(data)
+
+    while True:
+        threading.Thread(target=carry, args=[listener.accept()[0]], daemon=True).start()
+
+
+def main() -> None:
+    team = Team(Path(os.environ["MODELYARD_SANDBOX"]), "demo", 443, server_image.publish())
+    team.stack["models"]["chat"]["gpus"] = 1
+    for step in STORY:
+        step(team)
+    if len(sys.argv) == 1:
+        say("Done", "the Swarm ends with this command. Add --keep to look around in the console")
+        return
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    say("Console", f"http://localhost:{listener.getsockname()[1]}/  as ana, with the password {team.secrets['ana']}")
+    say("", "Ctrl-C ends it all")
+    relay(listener, team)
+
+
+if __name__ == "__main__":
+    tell(main)

@@ -1,0 +1,79 @@
+"""An image of the control plane, made from this very installation, this Pulumi and this git."""
+
+import io
+import shutil
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from modelyard.cache import cached
+from modelyard.sandbox.images import REGISTRY, Image, libraries_of, push, shell_layer, tar_entry
+from modelyard.sandbox.tools import programs
+
+_PACKAGES = "opt/packages"
+_ONLY_FOR_THE_SANDBOX = ("gguf", "huggingface-hub", "numpy", "py-rattler")
+_COMMAND = b"#!/usr/local/bin/python3\nfrom modelyard.cli import main\n\nmain()\n"
+
+
+def publish(tag: str = "1") -> str:
+    """Pushes it to the sandbox's registry, and returns its reference."""
+    packages = sorted(set(_needed("modelyard", "server")) - {"modelyard"})
+    recipe = (sys.version, sys.base_prefix, programs(), [(name, metadata.version(name)) for name in packages])
+    base = cached("server-layer", recipe, lambda folder: _write_base(folder, packages))
+    with tempfile.TemporaryDirectory() as source:
+        _write_source(Path(source))
+        push(
+            Image(f"modelyard:{tag}", [shell_layer(), base, Path(source)], ["modelyard"], [f"PYTHONPATH=/{_PACKAGES}"])
+        )
+    return f"{REGISTRY}/modelyard:{tag}"
+
+
+def _needed(name: str, *extras: str) -> Iterator[str]:
+    yield name
+    for requirement in map(Requirement, metadata.requires(name) or []):
+        applies = not requirement.marker or any(requirement.marker.evaluate({"extra": it}) for it in ("", *extras))
+        if applies and requirement.name not in _ONLY_FOR_THE_SANDBOX:
+            yield from _needed(requirement.name, *requirement.extras)
+
+
+def _write_base(folder: Path, packages: list[str]) -> None:
+    python, library = Path(sys.executable).resolve(), Path(sysconfig.get_path("stdlib"))
+    unused = {"site-packages", "test", "idlelib", "tkinter"}
+    standard = [
+        it for it in library.rglob("*") if it.is_file() and not unused & set(it.parts) and ".opt-" not in it.name
+    ]
+    installed = {
+        f"{_PACKAGES}/{file}": Path(str(file.locate()))
+        for name in packages
+        for file in metadata.files(name) or []
+        if ".." not in file.parts and Path(str(file.locate())).is_file()
+    }
+    git = [Path(str(shutil.which("git"))), *Path("/usr/lib/git-core").glob("git-remote-http*")]
+    pulumi = {f"usr/local/bin/{path.name}": path for path in programs().glob("pulumi*")}
+    linked = libraries_of([python, *git, *standard, *installed.values(), *pulumi.values()])
+    in_place = {str(path).lstrip("/"): path for path in [python, *git, *standard, *linked] if path.suffix != ".a"}
+    with tarfile.open(folder / "layer.tar", "w", dereference=True) as layer:
+        for name, path in (in_place | installed | pulumi).items():
+            layer.add(path, name)
+        for name, target in [("python3", python), ("git", git[0])]:
+            if str(target) != f"/usr/local/bin/{name}":
+                layer.addfile(tar_entry(f"usr/local/bin/{name}", type=tarfile.SYMTYPE, linkname=str(target)))
+
+
+def _write_source(folder: Path) -> None:
+    own = metadata.distribution("modelyard")
+    small = {
+        "usr/local/bin/modelyard": _COMMAND,
+        "etc/passwd": b"root:x:0:0::/root:/bin/sh\n",
+        f"{_PACKAGES}/modelyard-{own.version}.dist-info/METADATA": str(own.read_text("METADATA")).encode(),
+    }
+    with tarfile.open(folder / "layer.tar", "w", dereference=True) as layer:
+        layer.add(Path(__file__).parents[1], f"{_PACKAGES}/modelyard")
+        for name, content in small.items():
+            layer.addfile(tar_entry(name, size=len(content), mode=0o755), io.BytesIO(content))

@@ -1,0 +1,93 @@
+"""The `controlPlane:` section, most of which is also the settings file of `modelyard serve`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from modelyard.stackfile.applications import RepositoryUrl
+from modelyard.stackfile.edge import ClientName
+from modelyard.stackfile.models import VariableName
+from modelyard.stackfile.values import Constraint, HostName, Image, SecretRef
+from modelyard.units import Duration, parse_duration
+from modelyard.validation import Mistake, Section, Text, matching
+
+Role = Literal["viewer", "deployer"]
+
+
+class Repository(Section):
+    url: RepositoryUrl
+    branch: Annotated[str, matching(r"\w[\w./+-]*", "a branch")] = "main"
+    path: Annotated[str, matching(r"\.|\w[\w.-]*(/\w[\w.-]*)*/?", "a folder of the repository")] = "."
+    """Where in it the project is."""
+
+
+class Git(Section):
+    """Credentials, for the project's repository and its applications'."""
+
+    tokens: dict[Annotated[str, matching(r"[\w.-]+(:\d+)?", "a host alone, such as github.com")], SecretRef] = {}
+    """For HTTPS. Each is a token, or USER:TOKEN, and is sent only to its host."""
+    ca_certificate: SecretRef | None = None
+    ssh_key: SecretRef | None = None
+    known_hosts: SecretRef | None = None
+
+    @model_validator(mode="after")
+    def _knows_its_hosts(self) -> Self:
+        if self.ssh_key and not self.known_hosts:
+            raise Mistake(["knownHosts"], "is required with sshKey. Make the file with `ssh-keyscan HOST`")
+        return self
+
+
+class Account(Section):
+    password: SecretRef | None = None
+    """For the console, and for logging in to the API."""
+    token: SecretRef | None = None
+    """Sent as `Authorization: Bearer`."""
+    role: Role = "viewer"
+
+    @model_validator(mode="after")
+    def _has_a_credential(self) -> Self:
+        if not self.password and not self.token:
+            raise ValueError("needs a password or a token. Add password: {secret: NAME}")
+        return self
+
+
+class Service(Section):
+    """What the server does, wherever it runs."""
+
+    repository: Repository | None = None
+    git: Git = Git()
+    interval: Duration = parse_duration("3m")
+    """How often the project's repository is polled."""
+    automated: bool = True
+    """For the models, the edge and the control plane. An application has its own syncPolicy."""
+    prune: bool = False
+    """Lets unattended runs remove models, and applications that are no longer listed."""
+    users: Annotated[dict[ClientName, Account], Field(min_length=1)]
+    allow_deploy: bool = False
+    """Lets deployers change things through the API and the console."""
+    direct_commits: bool = False
+    """Commits their changes to the branch that is followed, and not to a new one for review."""
+    webhook_secret: SecretRef | None = None
+    alerts: list[SecretRef] = []
+    """Apprise URLs."""
+    keep_runs: Annotated[int, Field(ge=1, le=10**6)] = 1000
+    backend: Text | None = None
+    """Pulumi's, as a URL."""
+
+
+class Build(Section):
+    context: Text
+    """A checkout of modelyard, as a folder or a Git URL."""
+
+
+class ControlPlane(Service):
+    repository: Repository
+    image: Image
+    build: Build | None = None
+    """Builds `image` with pulumi-docker, and pushes it, when a person runs `up`."""
+    host: HostName | None = None
+    """Serves the console and the API through the edge. Without it they cannot be reached."""
+    env: dict[VariableName, SecretRef] = {}
+    """For the backend, such as AWS_SECRET_ACCESS_KEY."""
+    placement: list[Constraint] = []
+    """Among the managers. Its volume is on one node, so with several of them, name that one."""

@@ -1,0 +1,30 @@
+"""What one run of the control plane may touch. The program and the provider both read it; other runs have none."""
+
+import functools
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+SCOPE = "MODELYARD_SCOPE"  # the variable that names its file
+
+
+@dataclass(frozen=True)
+class Scope:
+    root: str  # of the project, at the commit that was compared
+    commits: dict[str, str]  # of the applications that have repositories of their own
+    releases: list[str]  # the Swarm stacks that are due
+    prunes: list[str]  # those of them whose orphans go
+    heals: list[str]  # resources to write even if state says that they are right, which saves a refresh
+    targets: list[str]  # URNs, for --target
+    kept: list[dict[str, Any]]  # the resources in state that are not among those
+
+
+@functools.cache
+def current() -> Scope | None:
+    return Scope(**json.loads(Path(path).read_bytes())) if (path := os.environ.get(SCOPE)) else None
+
+
+def heals(name: str) -> bool:
+    return (scope := current()) is not None and name in scope.heals

@@ -1,0 +1,306 @@
+"""`modelyard serve` as a plain process, beside a local repository."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+from playwright.sync_api import expect
+
+from modelyard.process import run
+from tests.hub import REPOSITORY as HUB_REPOSITORY
+from tests.live import tools
+from tests.live.browser import console, fits_a_phone
+from tests.live.harness import container_spec, docker, edit, free_port, idle_service, inspect, tasks, until
+from tests.samples import REPOSITORY, commit, modelyard, write
+
+PASSWORD, TOKEN, VIEWER = "correct horse battery", "deployer-token-123", "viewer-token-1234"
+AUTOMATED = {"automated": True}
+
+
+class Server(httpx.Client):
+    def get_json(self, path):
+        return self.get(f"/api/{path}").raise_for_status().json()
+
+    def follow(self, site):
+        site.save()
+        head = commit(site.folder)
+        self.post("/api/refresh").raise_for_status()
+        until(lambda: self.get_json("cluster")["head"] == head)
+        return head
+
+    def wait_for(self, name, **expected):
+        def found():
+            answer = self.get(f"/api/applications/{name}")
+            return answer.is_success and answer.json().items() >= expected.items() and answer.json()
+
+        return until(found, timeout=200)
+
+
+@contextmanager
+def serving(site, **settings):
+    site.save()
+    (site.folder / ".gitignore").write_text(".venv\nstate\nweights\n")
+    if not (site.folder / ".git").exists():
+        commit(site.folder)
+    users = {"ana": {"password": {"env": "PASSWORD"}, "token": {"env": "TOKEN"}, "role": "deployer"}}
+    users["vic"] = {"token": {"env": "VIEWER"}}
+    address = f"127.0.0.1:{free_port()}"
+    config = write(
+        site.folder.parent / "server", {"config.yaml": {"users": users, "listen": address, "data": "data"} | settings}
+    )
+    command = [Path(sys.executable).with_name("modelyard"), "serve", "--config", config / "config.yaml"]
+    environment = os.environ | {"PASSWORD": PASSWORD, "TOKEN": TOKEN, "VIEWER": VIEWER}
+    with (
+        (config / "log").open("a") as log,
+        Server(base_url=f"http://{address}", headers={"Authorization": f"Bearer {TOKEN}"}, timeout=120) as client,
+    ):
+        client.process = subprocess.Popen(command, cwd=site.folder, env=environment, stderr=log)
+        try:
+            until(lambda: subprocess.run(["curl", "-fs", f"http://{address}/readyz"], capture_output=True).stdout)
+            yield client
+        finally:
+            client.process.terminate()
+            client.process.wait(120)
+            print(text := (config / "log").read_text())
+    assert not re.search("Traceback|Warning", text)
+    assert not any(secret in text for secret in (PASSWORD, TOKEN))
+
+
+def app(version="1", **others):
+    return {"services": {"web": idle_service(environment={"V": version})} | others}
+
+
+def test_only_what_is_due_is_touched_and_nothing_goes_without_prune(site, tmp_path):
+    elsewhere = write(tmp_path / "elsewhere", {"stack.yml": app()})
+    commit(elsewhere)
+    auto = site.add_application("auto", app(extra=idle_service()), syncPolicy=AUTOMATED)
+    manual = site.add_application("manual", app())
+    source = {"repoURL": str(elsewhere), "revision": "main", "compose": "stack.yml"}
+    other = site.add_application("other", {}, source=source, syncPolicy=AUTOMATED | {"prune": True})
+    with serving(site, allowDeploy=True) as server:
+        for name in (auto, other):
+            server.wait_for(name, sync="synced", health="healthy", run=None)
+        seen = server.wait_for(manual, sync="out of sync", health="missing")
+
+        server.post(f"/api/applications/{other}/pause").raise_for_status()
+        site.add_application("auto", app(), syncPolicy=AUTOMATED)
+        site.add_application("manual", app("2"))
+        write(elsewhere, {"stack.yml": {"services": {"renamed": idle_service()}}})
+        moved = commit(elsewhere)
+        server.follow(site)
+        server.wait_for(auto, sync="orphaned", orphans=[f"{auto}_extra"])
+        server.wait_for(other, sync="out of sync", commit=moved)
+        stale = server.post(f"/api/applications/{manual}/sync", json={"fingerprint": seen["fingerprint"]})
+        assert stale.status_code == 409
+        remote = {"MODELYARD_SERVER": str(server.base_url), "MODELYARD_TOKEN": TOKEN}
+        assert modelyard("sync", manual, **remote).returncode == 0
+        assert "V=2" in container_spec(f"{manual}_web")["Env"]
+        assert site.objects("service") == [f"{auto}_extra", f"{auto}_web", f"{manual}_web", f"{other}_web"]
+        assert f"{auto}_extra: orphaned" in modelyard("diff", **remote).stdout
+
+        server.post(f"/api/applications/{other}/resume").raise_for_status()
+        server.post(f"/api/applications/{auto}/sync", json={"prune": True}).raise_for_status()
+        until(lambda: site.objects("service") == [f"{auto}_web", f"{manual}_web", f"{other}_renamed"], timeout=200)
+
+        site.stack["applications"] = [it for it in site.stack["applications"] if it["name"] != manual]
+        docker("service", "rm", f"{auto}_web")
+        server.follow(site)
+        server.wait_for(manual, kind="removed", sync="orphaned")
+        until(lambda: f"{auto}_web" in site.objects("service"))
+        assert f"{manual}_web" in site.objects("service")
+        assert modelyard("sync", manual, "--prune", **remote).returncode == 0
+        assert (f"{manual}_default" in site.objects("network"), f"{manual}_web" in site.objects("service")) == (
+            False,
+            False,
+        )
+        server.wait_for(auto, sync="synced", health="healthy", run=None)
+    assert site.changes() == {}
+
+
+def test_a_bad_commit_leaves_the_last_good_one_and_reaches_no_credential(site):
+    name = site.add_application("web", app(), syncPolicy=AUTOMATED)
+    (site.folder / "__main__.py").write_text("raise SystemExit('code from Git was run')")
+    with serving(site) as server:
+        good = server.wait_for(name, sync="synced", health="healthy", run=None)["commit"]
+        for reference, problem in [
+            ({"env": "TOKEN"}, "its own variables"),
+            ({"file": "/proc/self/environ"}, "no file outside"),
+        ]:
+            site.stack["registries"] = {"r.example.com": {"username": "a", "password": reference}}
+            server.follow(site)
+            until(lambda problem=problem: problem in str(server.get_json("cluster")["problems"]))
+        server.process.send_signal(signal.SIGKILL)
+
+    with serving(site) as server:
+        assert server.get_json("cluster")["commit"] == good
+        edit(f"{name}_web", "--env-add=TOKEN=typed-by-hand", "--label-add=edited=yes")
+        until(lambda: "edited" not in inspect(f"{name}_web")["Spec"]["Labels"])
+        server.wait_for(name, sync="synced", run=None)
+        healing = server.get_json(
+            f"runs/{next(it['id'] for it in server.get_json('runs')['runs'] if it['action'] == 'heal')}"
+        )
+        assert "env.TOKEN: [secret] => (none)" in healing["changes"]
+        assert "typed-by-hand" not in str(healing)
+
+
+def test_anothers_lock_is_respected_and_a_lost_database_loses_no_deployment(site):
+    name = site.add_application("web", app(), syncPolicy=AUTOMATED)
+    site.up()
+    before = tasks(f"{name}_web")
+    holder = {"pid": 1, "username": "ana", "hostname": socket.gethostname(), "timestamp": "2026-01-01T00:00:00Z"}
+    lock = f"state/.pulumi/locks/organization/{site.name}/{site.name}/other.json"
+    write(site.folder, {lock: json.dumps(holder)})
+    write(site.folder.parent / "server", {"data/audit.db": "not a database" * 100})
+    with serving(site) as server:
+        server.wait_for(name, sync="synced", health="healthy")
+        until(lambda: any(it["status"] == "waiting" for it in server.get_json("runs")["runs"]))
+        assert (site.folder / lock).exists()
+        (site.folder / lock).unlink()
+        until(lambda: server.get_json("runs")["runs"][0]["status"] == "done")
+    assert tasks(f"{name}_web") == before
+
+
+def with_a_catalog(site):
+    site.add_model(HUB_REPOSITORY)
+    site.stack["models"] = {}
+    variant = {"id": "only", "engine": "vllm", "image": "python:3.13-slim", "gpus": 0, "context": 512}
+    entry = {"source": {"repository": HUB_REPOSITORY}, "variants": [variant]}
+    write(site.folder, {"catalog/tiny@1.yaml": entry, f"weights/{HUB_REPOSITORY}/config.json": "{}"})
+    site.stack["site"]["catalogs"] = ["catalog"]
+
+
+def test_the_console_takes_a_model_from_the_catalog_and_rolls_it_back(site):
+    with_a_catalog(site)
+    with serving(site, allowDeploy=True) as server, console(str(server.base_url), "ana", PASSWORD) as page:
+
+        def apply(settings):
+            page.get_by_label("Settings").fill(settings)
+            page.get_by_role("button", name="Plan and diff").click()
+            expect(page.locator(".diff")).to_contain_text(site.service("tiny"))
+            assert fits_a_phone(page)
+            if folder := os.environ.get("SCREENSHOTS"):
+                page.screenshot(path=f"{folder}/plan.png")
+            page.get_by_label("Why").fill("<b>Because</b>")
+            page.get_by_role("button", name="Commit and deploy").click()
+            expect(page.locator("blockquote")).to_have_text("<b>Because</b>")
+            page.goto("/models/tiny")
+
+        page.get_by_role("link", name="Catalog", exact=True).click()
+        page.get_by_role("link", name="Plan tiny@1").click()
+        apply("command=[sh, -c, 'exec python3 $0/engine.py']")
+        expect(page.get_by_text("Revision 1")).to_be_visible()
+        page.get_by_role("link", name="change it").click()
+        apply("context=256")
+        expect(page.get_by_text("Revision 2")).to_be_visible()
+        assert "256" in container_spec(site.service("tiny"))["Args"]
+        moved = server.post(f"/api/releases/{site.name}/tiny/rollback", json={"toRevision": 1, "expectRevision": 1})
+        assert (moved.status_code, "is at revision 2" in moved.json()["error"]) == (409, True)
+        page.get_by_role("button", name="Roll back to 1").click()
+        until(lambda: "512" in container_spec(site.service("tiny"))["Args"])
+
+    assert run("git", "log", "--format=%an: %s", "-3", cwd=site.folder).split("\n")[:3] == [
+        "ana: Rollback tiny",
+        "ana: Apply tiny",
+        "ana: Install tiny",
+    ]
+    assert run("git", "status", "--porcelain", cwd=site.folder) == ""
+
+
+def test_over_ssh_a_change_goes_to_a_branch_for_review(site, tmp_path, ssh, monkeypatch):
+    with_a_catalog(site)
+    site.save()
+    (site.folder / ".gitignore").write_text(".venv\nstate\nweights\n")
+    head, (host, _) = commit(site.folder), ssh
+    monkeypatch.setenv(
+        "PATH", f"{tools.openssh() / 'bin'}:{os.environ['PATH']}"
+    )  # not the fixture's, which has the key
+    git = {"sshKey": {"file": str(tmp_path / "key")}, "knownHosts": {"file": str(tmp_path / "known_hosts")}}
+    with serving(site, repository={"url": f"{host}{site.folder}"}, git=git, allowDeploy=True) as server:
+        plan = server.post("/api/plans", json={"model": "tiny", "release": "chat"}).json()
+        found = server.post("/api/diff", json={"planHash": plan["planHash"]}).json()
+        assert (found["changed"], found["exists"], found["revision"]) == (True, False, 0)
+        request = {"planHash": plan["planHash"], "expectRevision": 0}
+        assert server.post("/api/apply", json=request).status_code == 409
+        made = server.post("/api/install", json=request).json()
+        assert server.get_json(f"runs/{made['run']}")["plan"]["hash"] == plan["planHash"]
+        profile = server.put(
+            "/api/profile", json={"profile": server.get_json("profile")["profile"] | {"mirror": "r.example.com"}}
+        ).json()
+    assert "+models: {chat: {model: tiny@1}}" in run("git", "show", made["branch"], cwd=site.folder)
+    assert "+  mirror: r.example.com" in run("git", "show", profile["branch"], cwd=site.folder)
+    assert (run("git", "rev-parse", "main", cwd=site.folder).strip(), site.objects("service")) == (head, [])
+
+
+def test_every_route_wants_a_caller_and_every_change_a_deployer(site):
+    with serving(site, webhookSecret={"env": "TOKEN"}) as server, httpx.Client(base_url=server.base_url) as stranger:
+        paths = server.get_json("openapi.json")["paths"]
+        routes = [
+            (method.upper(), re.sub(r"\{\w+\}", "1", path)) for path, methods in paths.items() for method in methods
+        ]
+        is_open = [path for method, path in routes if stranger.request(method, path, json={}).status_code != 401]
+        assert is_open == ["/healthz", "/readyz", "/api/session", "/api/login"]
+        is_allowed = [
+            path
+            for method, path in routes
+            if method != "GET" and server.request(method, path, json={}).status_code != 403
+        ]
+        assert is_allowed == ["/api/login", "/api/webhook", "/api/logout", "/api/refresh"]  # allowDeploy is off
+        assert {server.get(path).status_code for method, path in routes if method == "GET" and "1" not in path} == {200}
+        assert stranger.get("/runs").headers["Location"] == "/login"
+        assert "modelyard_target_up 1.0" in server.get("/metrics").text
+
+        assert stranger.post("/api/webhook", headers={"X-Gitlab-Token": TOKEN}).status_code == 202
+        assert stranger.post("/api/webhook", headers={"X-Gitea-Signature": "0" * 64}).status_code == 401
+        assert stranger.post("/api/login", content=b" " * (2**20 + 1)).status_code == 413
+
+        login = {"username": "ana", "password": PASSWORD}
+        assert stranger.post("/api/login", json=login, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
+        csrf = {"X-CSRF-Token": stranger.post("/api/login", json=login).json()["csrfToken"]}
+        assert [stranger.post("/api/refresh", headers=headers).status_code for headers in ({}, csrf)] == [403, 202]
+        cookies = dict(stranger.cookies)
+        stranger.post("/api/logout", headers=csrf)
+        assert httpx.get(server.base_url.join("/api/runs"), cookies=cookies).status_code == 401
+
+        guesses = [
+            stranger.post("/api/login", json=login | {"password": "guess"}, headers={"X-Forwarded-For": f"10.0.0.{n}"})
+            for n in range(11)
+        ]
+        assert [answer.status_code for answer in guesses] == [401] * 10 + [429]
+
+    with serving(site, allowDeploy=True) as server:
+        refused = server.post(
+            f"/api/applications/{site.name}-models/pause", headers={"Authorization": f"Bearer {VIEWER}"}
+        )
+        assert (refused.status_code, refused.json()) == (
+            403,
+            {"error": "vic is a viewer. That takes the role deployer."},
+        )
+
+
+def test_the_workflows_that_init_writes_pass_actionlint(site):
+    workflows = sorted((site.folder / ".github/workflows").iterdir())
+    assert len(workflows) == 2
+    assert run(tools.actionlint(), *workflows) == ""
+
+
+def test_the_examples_deploy_audit_and_refuse_to_remove(site):
+    def example(name):
+        site.save()
+        command = [sys.executable, REPOSITORY / f"examples/{name}.py", site.folder, site.name]
+        result = subprocess.run(command, capture_output=True, text=True)
+        return result.returncode, result.stdout + result.stderr
+
+    name = site.add_application("web", {"services": {"web": idle_service(deploy={"replicas": 0})}})
+    assert example("deploy")[0] == 0
+    edit(f"{name}_web", "--label-add=edited=yes")
+    assert example("audit") == (2, f"update {name}_web labels.edited\n")
+    site.stack["applications"] = []
+    assert "That would remove" in example("deploy")[1]
+    assert site.objects("service") == [f"{name}_web"]
