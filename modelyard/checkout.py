@@ -2,6 +2,7 @@
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -81,7 +82,15 @@ def mirror_of(url: str) -> Iterator[Path]:
     with locked("repository", url) as mirror:
         if not (mirror / "HEAD").exists():
             run("git", "init", "--quiet", "--bare", mirror)
+        for left_by_a_kill in [*mirror.glob("*.lock"), *mirror.glob("refs/**/*.lock")]:
+            left_by_a_kill.unlink()
         yield mirror
+
+
+def ancestors(url: str, commit: str) -> list[str]:
+    """The nearest few, of a commit that has been fetched."""
+    with mirror_of(url) as mirror:
+        return git(mirror, "rev-list", "--first-parent", "--skip=1", "--max-count=10", commit).split()
 
 
 def fetch(url: str, revision: str) -> Checkout:
@@ -117,19 +126,9 @@ def commit_of(repository: Path, revision: str) -> str | None:
 
 def export(repository: Path, commit: str, target: Path) -> None:
     """Writes the commit's files as they were committed, and leaves the repository's own index alone."""
-    index = target.with_name(f"{target.name}.index")
-    git(
-        repository,
-        "-c",
-        "core.autocrlf=false",
-        f"--work-tree={target}",
-        "read-tree",
-        "--reset",
-        "-u",
-        commit,
-        GIT_INDEX_FILE=str(index),
-    )
-    index.unlink()
+    with tempfile.TemporaryDirectory() as scratch:
+        options = ["-c", "core.autocrlf=false", f"--work-tree={target}"]
+        git(repository, *options, "read-tree", "--reset", "-u", commit, GIT_INDEX_FILE=f"{scratch}/index")
 
 
 def git(repository: Path, *arguments: str, **variables: str) -> str:

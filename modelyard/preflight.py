@@ -12,7 +12,7 @@ from modelyard.plan import allow, control_plane, route_labels
 from modelyard.plan.inference import ENTRY_LABEL, HASH_LABEL, REQUEST_LABEL
 from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan
-from modelyard.providers import capacity, companions, inputs, overlap, ownership, scope, update
+from modelyard.providers import capacity, companions, inputs, overlap, ownership, placement, scope, update
 from modelyard.providers.base import NAMESPACE, is_switched_on, labels_of, owner_of
 from modelyard.providers.engine import Engine, Json, Refusal, connect
 from modelyard.providers.scope import Scope
@@ -21,6 +21,10 @@ from modelyard.providers.swarm import Swarm
 from modelyard.release import Release
 from modelyard.stackfile.applications import Application
 from modelyard.stackfile.schema import Stack
+
+
+class ModelsRefused(ModelyardError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,7 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
     planned = {name: service.spec for release in plan.releases for name, service in release.services.items()}
     dropped = target.dropped(stack, plan)
     nodes, tasks = target.engine.get("/nodes"), target.engine.running_tasks()
+    _check_one_volume(plan, names, nodes)
     overbooked = capacity.overbooked(planned, dropped, nodes, list(target.services.values()), tasks)
 
     async def obstacles(release: Release, adopt: bool = False) -> list[str]:
@@ -104,7 +109,7 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
         return [f"Service {name}: {reasons[name]}." for name in release.services if name in reasons]
 
     if found := [*_rewritten_entries(target, plan), *await obstacles(plan.models)]:
-        raise ModelyardError("\n".join(found))
+        raise ModelsRefused("\n".join(found))
     staying = [service for name, service in target.services.items() if name not in dropped and name not in planned]
     for app in stack.applications:
         if (release := plan.applications.get(app.name)) and not release.is_held:
@@ -112,6 +117,15 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
             if found := found or await obstacles(release, app.adopt):
                 plan = plan.without(app.name, "\n".join(found))
     return plan
+
+
+def _check_one_volume(plan: Plan, names: Names, nodes: list[Json]) -> None:
+    server = plan.control and plan.control.services.get(names.server)
+    if server and control_plane.STATE_LABEL in server.spec.labels and len(placement.hosts(server.spec, nodes)) > 1:
+        raise ModelyardError(
+            "The control plane could move between managers, and would leave its state behind. "
+            "Name one, as in `placement: [node.hostname == NAME]`, or give it a `backend`."
+        )
 
 
 def _check_one_state(target: Target, names: Names) -> None:

@@ -1,6 +1,7 @@
 """The Pulumi program: load stacks/<stack>.yaml, and create its components."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 import pulumi
@@ -13,9 +14,11 @@ from modelyard.plan import logins
 from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan, build
 from modelyard.providers import Network, Roster, Swarm, outcomes, scope
+from modelyard.providers.scope import Scope
 from modelyard.providers.swarm import MISSING_HASH_KEY
 from modelyard.release import Release
 from modelyard.stackfile import applications
+from modelyard.stackfile.schema import Stack
 
 
 def main() -> None:
@@ -47,20 +50,28 @@ async def _deploy(file: project.StackFile) -> None:
     swarm = Swarm(**stack.swarm.model_dump(), registries=logins.of_stack(stack, secrets), hash_key=hash_key)
     run, names, target = scope.current(), Names(file.name), preflight.Target.of(swarm)
     plan = build(file, secrets, hash_key, run.commits if run else None)
-    plan = await preflight.check(target, hash_key, names, stack, target.limited(plan, run, stack) if run else plan)
+    plan = await _checked(target, hash_key, names, stack, plan, run)
     for problem in plan.problems.values():
         outcomes.fail(problem)
 
     networks: dict[str, Network] = {}
     placeholders = Placeholders()
     models = Inference(plan.models, swarm)
-    await models.deploy(plan.documents, target.dropped(stack, plan), target.promised_to_applications(plan))
+    try:
+        await models.deploy(plan.documents, target.dropped(stack, plan), target.promised_to_applications(plan))
+    except ModelyardError as error:
+        if not run:
+            raise
+        outcomes.fail(str(error))
+        plan = replace(plan, edge=plan.edge.held()) if plan.edge and plan.edge.name in run.with_models else plan
     if stack.edge and plan.edge:
         networks |= Edge(plan.edge, stack.edge, models, swarm).networks
         pulumi.export("url", stack.edge.url)
     if commits := {name: release.commit for name, release in plan.applications.items() if release.commit}:
         pulumi.export("commits", commits)
-    await _deploy_in_waves(names, stack.applications, plan, target, networks)
+    first = {"wave": min((app.wave for app in stack.applications), default=0)}
+    apps = [app.model_copy(update=first) if run and app.release in run.unordered else app for app in stack.applications]
+    await _deploy_in_waves(names, apps, plan, target, networks)
     if stack.control_plane and plan.control:
         if names.server not in target.ours:
             await outcomes.others_settled()  # it would begin its own runs while this one still writes
@@ -68,6 +79,21 @@ async def _deploy(file: project.StackFile) -> None:
     if run:
         await outcomes.others_settled()  # a model is declared only once its weights are ready
         placeholders.declare(run.kept)
+
+
+async def _checked(
+    target: preflight.Target, hash_key: str, names: Names, stack: Stack, plan: Plan, run: Scope | None
+) -> Plan:
+    """Models that are refused stop a person's whole run. In the control plane's, the other units go on."""
+    if not run:
+        return await preflight.check(target, hash_key, names, stack, plan)
+    try:
+        return await preflight.check(target, hash_key, names, stack, target.limited(plan, run, stack))
+    except preflight.ModelsRefused as refusal:
+        outcomes.fail(str(refusal))
+        releases, prunes = ([name for name in it if name not in run.with_models] for it in (run.releases, run.prunes))
+        others = target.limited(plan, replace(run, releases=releases, prunes=prunes), stack)
+        return await preflight.check(target, hash_key, names, stack, others)
 
 
 def _encrypted_setting(name: str) -> str | None:
@@ -94,8 +120,11 @@ async def _deploy_in_waves(
             app for app in apps if app.wave == number and (app.name in plan.applications or app.name in plan.problems)
         ]
         if failed and not pulumi.runtime.is_dry_run():
-            left = ", ".join(app.name for app in wave)
-            outcomes.fail(f"Wave {number} ({left}) was left as it is, because {', '.join(failed)} failed.")
+            left = [app.name for app in wave if app.name in plan.problems or not plan.applications[app.name].is_held]
+            if left:
+                outcomes.fail(
+                    f"Wave {number} ({', '.join(left)}) was left as it is, because {', '.join(failed)} failed."
+                )
             continue
         if number == first_arrival and not plan.problems:
             roster = [

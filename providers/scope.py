@@ -17,6 +17,8 @@ class Scope:
     releases: list[str]  # the Swarm stacks that are due
     prunes: list[str]  # those of them whose orphans go
     heals: list[str]  # resources to write even if state says that they are right, which saves a refresh
+    with_models: list[str]  # the releases to leave out if the models are refused
+    unordered: list[str]  # those that are only healed, and wait for no wave
     targets: list[str]  # URNs, for --target
     kept: list[dict[str, Any]]  # the resources in state that are not among those
 

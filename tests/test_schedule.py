@@ -15,6 +15,7 @@ from modelyard.control.audit import Audit
 from modelyard.control.desired import Unit
 from modelyard.control.schedule import Memory, Request
 from modelyard.control.standing import Standing
+from modelyard.differences import Difference
 from modelyard.errors import ModelyardError
 from modelyard.plan.stack import offline
 from modelyard.providers import Swarm
@@ -24,6 +25,7 @@ from tests.samples import STORY, load, problems, write
 UNIT = Unit("web", "Application", "web", None, is_automated=True, prunes=False, wave=0, fingerprint="new")
 SYNCED = Standing(UNIT, [Health("web_main", "healthy")])
 BEHIND = replace(SYNCED, changes=[Change("service", "web_main", "update")])
+POLICY = 'configs["/gate/policy.json"].name'
 SEEN = Memory(applied="new")
 
 
@@ -69,6 +71,31 @@ def test_a_later_wave_gets_no_new_commit_while_an_earlier_one_is_stuck():
     assert schedule.due(standings, memories | {"later": SEEN}, {}, now=1) == {"later"}  # drift is still healed
 
 
+def test_drift_that_keeps_coming_back_backs_off_and_other_drift_does_not():
+    drifted, memory = replace(BEHIND, drifted=frozenset({"web_main"})), SEEN
+    for _ in range(3):
+        assert is_due(drifted, memory)
+        memory = schedule.after_success(memory, drifted, now=0)
+    assert (is_due(drifted, memory, 14), is_due(drifted, memory, 15)) == (False, True)
+    assert is_due(replace(drifted, changes=[Change("service", "web_db", "update")]), memory)
+
+
+def test_an_error_passes_with_a_revert_that_needs_no_run():
+    memory = schedule.after_failure(SEEN, BEHIND, "no such image", now=0)
+    assert (schedule.is_over(memory, BEHIND), schedule.is_over(memory, SYNCED)) == (False, True)
+
+
+@pytest.mark.parametrize(("paths", "goes"), [([POLICY], False), ([POLICY, 'secrets["credentials.json"].name'], True)])
+def test_routes_wait_for_paused_models_but_a_key_does_not(paths, goes):
+    gate = Change("service", "gate", "update", [Difference(path, "a", "b") for path in paths])
+    edge = Standing(replace(UNIT, name="edge", kind="Edge", wave=None), changes=[gate])
+    standings = {"models": replace(BEHIND, unit=replace(UNIT, kind="Inference", wave=None)), "edge": edge}
+    assert schedule.due(standings, {"models": replace(SEEN, is_paused=True), "edge": SEEN}, {}, 0) == (
+        {"edge"} if goes else set()
+    )
+    assert schedule.due(standings, {"models": SEEN, "edge": SEEN}, {}, 0) == {"models", "edge"}
+
+
 def test_the_audit_log_keeps_its_limit_and_marks_what_was_cut_off(tmp_path):
     audit = Audit(tmp_path / "audit.db", keep=3)
     for number in range(5):
@@ -85,7 +112,7 @@ def test_the_audit_log_keeps_its_limit_and_marks_what_was_cut_off(tmp_path):
     )
 
 
-def test_a_database_of_the_first_version_opens_and_a_newer_one_is_left_alone(tmp_path):
+def test_a_database_of_the_first_version_opens_and_so_does_a_newer_one(tmp_path):
     database = sqlite3.connect(tmp_path / "audit.db")
     database.executescript(
         """CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, action, actor, subjects, "commit", plan, note,
@@ -95,8 +122,7 @@ def test_a_database_of_the_first_version_opens_and_a_newer_one_is_left_alone(tmp
     )
     assert Audit(tmp_path / "audit.db", 10).run(7)["subjects"] == ["web"]
     database.execute("PRAGMA user_version = 99")
-    with pytest.raises(ModelyardError, match="newer modelyard"):
-        Audit(tmp_path / "audit.db", 10)
+    assert Audit(tmp_path / "audit.db", 10).run(7)["output"] == "out"
 
 
 def test_each_trouble_is_told_once_and_so_is_its_end(tmp_path):

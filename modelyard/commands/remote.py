@@ -96,7 +96,8 @@ class Remote:
                 show(line)
             shown = len(lines)
             if name not in answer["requested"]:
-                return found
+                is_behind = found.get("sync") == "out of sync" and not found["error"]
+                return found | {"error": f"A newer commit changed {name} first. Sync again."} if is_behind else found
             time.sleep(1)
 
     def log_lines(self, name: str, tail: int, follow: bool) -> Iterator[str]:

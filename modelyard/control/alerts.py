@@ -1,6 +1,8 @@
 """Telling people, once for each thing that happens."""
 
+import hashlib
 import logging
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -31,15 +33,15 @@ class Alerts:
 
     def update(self, subject: str, trouble: Alert | None, commit: str | None) -> None:
         """`trouble` is None once the subject is well."""
-        if (last := self._audit.mark(f"alert {subject}")) == (key := trouble and list(trouble[:2])):
+        if (last := self._audit.mark(f"alert {subject}")) == (key := trouble and [trouble[0], _mark_of(trouble[1])]):
             return
         self._audit.set_mark(f"alert {subject}", key)
         if trouble:
-            self._send(subject, trouble[0], trouble[2], commit)
+            self.tell(subject, trouble[0], trouble[2], commit)
         elif last[0] != "drifted":
-            self._send(subject, "recovered", "All is well again.", commit)
+            self.tell(subject, "recovered", "All is well again.", commit)
 
-    def _send(self, subject: str, event: str, details: str, commit: str | None) -> None:
+    def tell(self, subject: str, event: str, details: str, commit: str | None) -> None:
         details = self._redacted(details)
         number = self._audit.begin("alert", "modelyard", [subject], commit, note=event, changes=details)
         logging.warning("%s %s: %s", subject, event, details)
@@ -52,6 +54,11 @@ class Alerts:
             self._audit.end(number, "done" if is_sent else "failed", None if is_sent else "It could not be delivered.")
 
         self._sender.submit(deliver)
+
+
+def _mark_of(text: str) -> str:
+    """It may hold a secret, and a time that differs with each try."""
+    return hashlib.sha256(re.sub(r"\d+ ms", "", text).encode()).hexdigest()[:16]
 
 
 def trouble_of(standing: Standing, memory: Memory, diff: str) -> Alert | None:

@@ -8,12 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from modelyard.errors import ModelyardError
-
 Json = dict[str, Any]
 MAX_OUTPUT = 200_000  # characters, from its end
 
-# Append only: a database has had as many of these as its user_version says.
+# A database has had as many of these as its user_version says. Each only adds, so that the server that Swarm
+# rolls back to can still use it.
 _MIGRATIONS = [
     """
     CREATE TABLE runs (
@@ -33,11 +32,12 @@ def now() -> str:
 
 class Audit:
     def __init__(self, path: Path, keep: int) -> None:
-        self._keep, self._lock = keep, threading.Lock()
+        self._keep, self._lock, self.was_damaged = keep, threading.Lock(), False
         try:
             self._database = _opened(path)
         except sqlite3.DatabaseError as error:
-            logging.warning("%s is damaged (%s). It is kept as .damaged, and a new one begins.", path, error)
+            logging.warning("%s cannot be read (%s). It is kept as .damaged.", path, error)
+            self.was_damaged = True
             for part in path.parent.glob(f"{path.name}*"):
                 part.replace(part.with_name(f"{path.stem}.damaged{part.name.removeprefix(path.name)}"))
             self._database = _opened(path)
@@ -107,8 +107,7 @@ def _opened(path: Path) -> sqlite3.Connection:
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     database.row_factory = sqlite3.Row
     database.execute("PRAGMA journal_mode = WAL")
-    if (version := database.execute("PRAGMA user_version").fetchone()[0]) > len(_MIGRATIONS):
-        raise ModelyardError(f"{path}: was written by a newer modelyard. Run that one, or move the file away.")
+    version = database.execute("PRAGMA user_version").fetchone()[0]
     for number, script in enumerate(_MIGRATIONS[version:], version + 1):
         database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
     return database

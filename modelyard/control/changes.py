@@ -12,7 +12,7 @@ from modelyard.commands.report import Change, Diff
 from modelyard.control import desired, git, views
 from modelyard.control.controller import Controller
 from modelyard.control.schedule import Request
-from modelyard.control.standing import standings
+from modelyard.control.standing import Standing, standings
 from modelyard.control.views import Json, Missing
 from modelyard.engines.base import Settings
 from modelyard.errors import ModelyardError
@@ -32,24 +32,29 @@ class Conflict(ModelyardError):
 class Changes:
     controller: Controller
     _plans: OrderedDict[str, Document] = field(default_factory=OrderedDict)
+    _diffed: dict[str, str] = field(default_factory=dict)  # the models' fingerprint, when each plan was diffed
     _committing: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def _file(self) -> StackFile:
         return views.desired_of(self.controller).file
 
+    @property
+    def _models(self) -> Standing:
+        return views.standing_of(self.controller, Names(self._file.name).models)
+
     def plan(self, release: str | None, overrides: Settings) -> Json:
         if not release and not overrides.get("model"):
             raise ModelyardError("Name a model, a release, or both.")
-        if str(overrides.get("fit", "")).endswith(".json") or "catalog" in overrides:
-            raise ModelyardError("`catalog` and a file for `fit` are read by the server. Set them in the stack file.")
+        _refuse_files(overrides, {})
         planned = planning.plan(release, overrides, self._file.stack.site, self._file)
         return planning.as_json(planned, explain=True) | {"planHash": self.keep(planned.document)}
 
     def keep(self, plan: Document) -> str:
+        _refuse_files(plan.release.entry, self._file.entry(plan.release.name))
         self._plans[key := plan.as_json()["hash"]] = plan
         while len(self._plans) > _PLANS_KEPT:
-            self._plans.popitem(last=False)
+            self._diffed.pop(self._plans.popitem(last=False)[0], None)
         return str(key)
 
     def _kept(self, plan_hash: str) -> Document:
@@ -59,6 +64,7 @@ class Changes:
 
     def diff(self, plan_hash: str) -> Json:
         name = (plan := self._kept(plan_hash)).release.name
+        self._diffed[plan_hash] = self._models.unit.fingerprint
         found, _ = self._difference(releases.with_plan(self._file, plan))
         facts = {
             "release": name,
@@ -81,13 +87,16 @@ class Changes:
         touched = [
             it for name, it in standings(after, controller.swarm, False).items() if name in _changed(before, after)
         ]
-        removed = [Change("service", name, "delete", cost=Cost.STOPS) for it in touched for name in it.orphans]
+        dropped = before.plan.documents.keys() - after.plan.documents.keys()
+        removed = [Change("service", name, "delete", cost=Cost.STOPS) for name in dropped]
         return Diff([*(change for it in touched for change in it.changes), *removed]), after
 
     def apply(self, actor: str, plan_hash: str, expected: int, note: str, *, is_new: bool) -> Json:
         plan = self._kept(plan_hash)
         with self._committing:
             self._expect(plan.release.name, expected)
+            if self._diffed.get(plan_hash) not in (None, self._models.unit.fingerprint):
+                raise Conflict("The models have changed in Git since that diff. Diff again.")
             try:
                 draft = (releases.for_install if is_new else releases.for_apply)(self._file, plan)
             except ModelyardError as error:
@@ -105,11 +114,16 @@ class Changes:
             self._expect(release, expected)
             if self._file.stack.models[release].protect:
                 raise Conflict(f"{release} is protected. First take `protect` out.")
+            if orphans := self._models.orphans:
+                raise Conflict(f"That would also remove {', '.join(orphans)}. Prune those first, or put them back.")
             return self._commit("uninstall", actor, release, emit.drafted_at(self._file, ("models", release), None), "")
 
     def set_profile(self, actor: str, site: Settings, note: str) -> Json:
         with self._committing:
-            return self._commit("profile", actor, "site", emit.drafted_at(self._file, ("site",), site), note)
+            draft, now = emit.drafted_at(self._file, ("site",), site), self._file.stack.site
+            if (draft.stack.site.hub, draft.stack.site.catalogs) != (now.hub, now.catalogs):
+                raise ModelyardError("The server acts on `hub` and `catalogs` before any review. Change them in Git.")
+            return self._commit("profile", actor, "site", draft, note)
 
     def _expect(self, release: str, expected: int) -> None:
         if (revision := views.revision_of(self.controller, release)) != expected:
@@ -123,7 +137,9 @@ class Changes:
         controller, before = self.controller, views.desired_of(self.controller)
         if controller.follower.head != before.commit:
             raise Conflict("The branch's newest commit is not the one in use. Mend or revert it first.")
-        found, after = self._difference(draft)
+        note, (found, after) = controller.redacted(note), self._difference(draft)
+        if draft.root != before.file.root or after.commit != before.commit:
+            raise Conflict("A new commit has just come in. Look at it, and try again.")
         if not draft.draft or draft.draft == draft.path.read_bytes():
             return {
                 "changed": False,
@@ -183,6 +199,12 @@ class Changes:
             fix = "It may be loading, or serve no chat. Only a server that runs in the Swarm can reach it"
             raise ModelyardError(f"{release} gave no answer. {fix}.") from None
         return {"reply": self.controller.redacted(text), "seconds": round(answer.elapsed.total_seconds(), 2)}
+
+
+def _refuse_files(entry: Settings, written: Settings) -> None:
+    for key in ("catalog", "fit"):
+        if entry.get(key) not in (None, True, False, "on", "off", written.get(key)):
+            raise ModelyardError(f"`{key}` names something for the server to read. Set it in Git, in the stack file.")
 
 
 def _changed(before: desired.Desired, after: desired.Desired) -> set[str]:

@@ -56,9 +56,11 @@ class Controller:
         self.outcomes = Counter[str]()
         self._secrets = {value.decode(errors="replace") for value in setup.secrets.values.values()} | _passphrases()
         self._alerts = alerts.Alerts([*map(setup.secrets.text, setup.settings.alerts)], self.audit, self.redacted)
-        self._requests: dict[str, Request] = {}
+        self._requests = {name: Request(**it) for name, it in (self.audit.mark("requests") or {}).items()}
         self._woken, self._stopping, self._deciding = threading.Event(), threading.Event(), threading.RLock()
         self._locked_until = 0.0
+        if self.audit.was_damaged:
+            self._alerts.tell("The audit database", "was damaged", "A new one has begun, and no unit is paused.", None)
 
     def redacted(self, text: str) -> str:
         """Of every secret that it has known, since a log may still hold an old one."""
@@ -87,17 +89,25 @@ class Controller:
             self._stopping.wait(5)
 
     def memory(self, name: str) -> Memory:
-        return Memory(**self.audit.mark(f"unit {name}") or {})
+        return Memory(**self.audit.mark(self._key_of(name)) or {})
+
+    def _key_of(self, name: str) -> str:
+        """By its Swarm stack, which stays the same when it leaves the list."""
+        return f"unit {standing.unit.stack if (standing := self.standings.get(name)) else name}"
 
     def remember(self, name: str, **changes: Any) -> None:
         with self._deciding:
-            self.audit.set_mark(f"unit {name}", asdict(replace(self.memory(name), **changes)))
+            self.audit.set_mark(self._key_of(name), asdict(replace(self.memory(name), **changes)))
         self._woken.set()
 
     def request(self, name: str, request: Request) -> None:
         with self._deciding:
-            self._requests[name] = request
+            self._keep(self._requests | {name: request})
         self._woken.set()
+
+    def _keep(self, requests: dict[str, Request]) -> None:
+        self._requests = requests
+        self.audit.set_mark("requests", {name: asdict(request) for name, request in requests.items()})
 
     def requested(self) -> set[str]:
         """The units that someone is waiting for."""
@@ -145,12 +155,7 @@ class Controller:
         if not desired or self._stopping.is_set():
             return _CALM
         self._tell(desired)
-        requests = {
-            name: request
-            for name, request in self._requests.items()
-            if name in self.standings and self.standings[name].unit.fingerprint == request.fingerprint
-        }
-        self._requests = requests | {name: it for name, it in self._requests.items() if it.follows == desired.commit}
+        requests = self._standing_requests(desired)
         memories = {name: self.memory(name) for name in self.standings}
         chosen = schedule.due(self.standings, memories, requests, time.time())
         if self.run:
@@ -164,6 +169,17 @@ class Controller:
         later = [at - time.time() for at in [self._locked_until, *(it.retry_at or 0 for it in memories.values())]]
         return min([_CALM, *(wait for wait in later if wait > 0)])
 
+    def _standing_requests(self, desired: Desired) -> dict[str, Request]:
+        """Drops those that a newer commit has overtaken."""
+        units = {name: standing.unit.fingerprint for name, standing in self.standings.items()}
+        valid = {name: it for name, it in self._requests.items() if units.get(name) == it.fingerprint}
+        early = {name: it for name, it in self._requests.items() if it.follows == desired.commit or not self.swarm}
+        for name in (self._requests.keys() & units.keys()) - valid.keys() - early.keys():
+            number = self.audit.begin("sync", self._requests[name].actor, [name], desired.commit)
+            self.audit.end(number, "superseded", "A newer commit changed it before this was done.")
+        self._keep(valid | early)
+        return valid
+
     def _look(self, desired: Desired) -> None:
         try:
             swarm = Swarm.of(self.engine(desired))
@@ -176,13 +192,18 @@ class Controller:
             "The Swarm", ("cannot be reached", "", self.problem) if self.problem else None, desired.commit
         )
         for name, standing in self.standings.items() if self.swarm else ():
-            memory = self.memory(name)
-            is_well = not standing.changes and standing.health == "healthy"
-            if is_well and memory.error and memory.retry_at is None:
+            at_start = self.run.work.standings.get(name) if self.run else None
+            if not at_start and self.memory(name).error and schedule.is_over(self.memory(name), standing):
                 self.remember(name, error="", failed_in="")
-            trouble = alerts.trouble_of(standing, self.memory(name), Diff(standing.changes).as_text())
-            is_in_hand = self.run and name in self.run.work.standings
-            if (trouble and (trouble[0] == "drifted" or not is_in_hand)) or (is_well and not trouble):
+            memory = self.memory(name)
+            if at_start:  # the run will say how it went, unless another unit may keep that waiting
+                is_shared = (
+                    self.run and len(self.run.work.standings) > 1 and standing.rolled_back - at_start.rolled_back
+                )
+                memory = replace(memory, error="Swarm rolled its update back." if is_shared else "")
+            trouble = alerts.trouble_of(standing, memory, Diff(standing.changes).as_text())
+            is_well = not standing.changes and standing.health == "healthy"
+            if (trouble[0] != "failed" or not at_start) if trouble else is_well:
                 self._alerts.update(name, trouble, desired.commit)
         if desired.certificate:
             self._alerts.update("The certificate", alerts.certificate_trouble(desired.certificate), desired.commit)
@@ -198,7 +219,7 @@ class Controller:
         )
         actor = ", ".join(sorted({request.actor for request in work.requests.values()})) or "modelyard"
         changes = [change for standing in work.standings.values() for change in standing.changes]
-        is_heal = changes and all(change.name in it.drifted for it in work.standings.values() for change in it.changes)
+        is_heal = all(standing.is_only_drift for standing in work.standings.values())
         number = self.audit.begin(
             "heal" if is_heal else "sync", actor, names, desired.commit, changes=self.redacted(Diff(changes).as_text())
         )
@@ -226,37 +247,20 @@ class Controller:
         if not (run := self.run):
             return
         error = self.redacted(str(run.error)) if run.error else None
-        status = (
-            "done"
-            if not error
-            else "superseded"
-            if run.is_superseded
-            else "waiting"
-            if isinstance(run.error, Locked)
-            else "failed"
-        )
+        failure = "superseded" if run.is_superseded else "waiting" if isinstance(run.error, Locked) else "failed"
+        status = failure if error else "done"
         self.audit.end(run.number, status, None if status == "superseded" else error, "\n".join(run.output))
         self.outcomes[status] += 1
         self.run, self._locked_until = None, time.time() + _LOCKED if status == "waiting" else 0
         if status in ("superseded", "waiting"):
             return
-        self._requests = {name: it for name, it in self._requests.items() if run.work.requests.get(name) is not it}
-        outcomes = schedule.outcomes(run.work, self.standings, error)
-        for name, own_error in outcomes.items():
+        self._keep({name: it for name, it in self._requests.items() if run.work.requests.get(name) is not it})
+        for name, own_error in schedule.outcomes(run.work, self.standings, error).items():
             if own_error:
-                self.remember(
-                    name,
-                    **asdict(schedule.after_failure(self.memory(name), self.standings[name], own_error, time.time())),
-                )
+                memory = schedule.after_failure(self.memory(name), self.standings[name], own_error, time.time())
             else:
-                self.remember(
-                    name,
-                    applied=run.work.standings[name].unit.fingerprint,
-                    error="",
-                    failed_in="",
-                    failures=0,
-                    retry_at=None,
-                )
+                memory = schedule.after_success(self.memory(name), run.work.standings[name], time.time())
+            self.remember(name, **asdict(memory))
 
 
 def _passphrases() -> set[str]:

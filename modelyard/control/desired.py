@@ -1,6 +1,7 @@
 """One commit of the project, worked out into the services that should run."""
 
 import hmac
+import json
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,6 +12,7 @@ from modelyard import project
 from modelyard.control.settings import Settings
 from modelyard.errors import ModelyardError
 from modelyard.plan import logins
+from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan, build
 from modelyard.project import StackFile
 from modelyard.providers import rules
@@ -40,6 +42,7 @@ class Unit:
     problem: str | None = None
     specs: Mapping[str, ServiceSpec] = field(default_factory=dict, repr=False)
     fingerprint: str = ""
+    commit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,10 @@ def load(root: Path, settings: Settings, checkout: Path) -> StackFile:
         raise ModelyardError("there is no Pulumi.yaml at repository.path. Commit the project, or correct that path.")
     file = project.load(root, settings.stack or project.only_stack(root))
     confine(file, settings.expose_env, checkout)
+    for index, app in enumerate(file.stack.applications):
+        if Names(file.name).is_reserved(app.name):
+            with file.blaming("applications", index):
+                raise Mistake(["name"], f"{app.name} is a name of modelyard's own. Choose another")
     return file
 
 
@@ -95,12 +102,12 @@ def work_out(
 
     def unit(name: str, kind: str, stack: str, release: Release | None, **others: Any) -> Unit:
         specs = {service: _as_sent(release, service, key) for service in release.services} if release else {}
-        covered = release and [specs, release.networks, release.logins, registries, _options(release)]
-        fingerprint = hmac.new(key.encode(), repr(covered).encode(), "sha256").hexdigest()[:16]
-        follows_tags = file.stack.swarm.resolve_image == "always"
-        return Unit(
-            name, kind, stack, release, specs=specs, fingerprint=fingerprint, follows_tags=follows_tags, **others
-        )
+        forms = {service: spec.form() for service, spec in specs.items()}
+        covered = release and [forms, release.networks, release.logins, registries, _options(release)]
+        fingerprint = hmac.new(key.encode(), json.dumps(covered, sort_keys=True).encode(), "sha256").hexdigest()[:16]
+        others["follows_tags"] = file.stack.swarm.resolve_image == "always"
+        others["commit"] = release.commit or commit if release else None
+        return Unit(name, kind, stack, release, specs=specs, fingerprint=fingerprint, **others)
 
     own = [("Inference", plan.models), ("Edge", plan.edge), ("ControlPlane", plan.control)]
     policy: dict[str, Any] = {"is_automated": settings.automated, "prunes": settings.prune}
@@ -140,7 +147,7 @@ def _as_sent(release: Release, service: str, key: str) -> ServiceSpec:
 
 
 def _options(release: Release) -> list[object]:
-    return [(it.timeout, it.protect, it.drain, sorted(it.secret_parts)) for it in release.services.values()]
+    return [(it.timeout, it.protect, repr(it.drain), sorted(it.secret_parts)) for it in release.services.values()]
 
 
 def _secret_texts(plan: Plan, secrets: Secrets, config: Mapping[str, str]) -> frozenset[str]:

@@ -27,6 +27,8 @@ from modelyard.providers.engine import Json
 from modelyard.providers.scope import SCOPE, Scope
 from modelyard.scaffold import PROGRAM
 
+_COPIES_KEPT = 80  # files
+
 # The Automation API gives no handle on its process. This one leads a session, and an `up` notes its id.
 _LAUNCHER = """\
 #!{python} -IS
@@ -41,6 +43,15 @@ os.execv({pulumi!r}, ["pulumi", *sys.argv[1:]])
 
 class Locked(ModelyardError):
     """Someone else's run holds the stack."""
+
+
+def _tidy(state: Path) -> None:
+    """Pulumi keeps two more copies of the whole state for each run, for ever."""
+    state.mkdir(exist_ok=True)
+    for kind in ("history", "backups"):
+        copies = [path for path in state.glob(f".pulumi/{kind}/**/*") if path.is_file()]
+        for path in sorted(copies, key=lambda path: path.stat().st_mtime)[:-_COPIES_KEPT]:
+            path.unlink(missing_ok=True)
 
 
 class Driver:
@@ -87,7 +98,7 @@ class Driver:
         )
         if self._setup.settings.backend != OWN_STATE:  # to make a stack there would be to make a second state
             return automation.Stack.select(file.name, workspace)
-        Path(OWN_STATE.removeprefix("file://")).mkdir(exist_ok=True)
+        _tidy(Path(OWN_STATE.removeprefix("file://")))
         with suppress(automation.StackNotFoundError):
             return automation.Stack.select(file.name, workspace)
         return automation.Stack.create(file.name, workspace)

@@ -27,6 +27,7 @@ class Follower:
         self._setup, self._driver, self._audit = setup, driver, audit
         self._woken = threading.Event()
         self._heads: dict[tuple[str, str], tuple[str, float]] = {}  # each with when to ask again
+        self._asked: set[tuple[str, str]] = set()  # in the last poll
         self._failures: dict[tuple[str, str], str] = {}
 
     def poll_now(self) -> None:
@@ -48,16 +49,20 @@ class Follower:
         repository, problems = self._setup.repository, list[str]()
         self.head = self._head_of(repository.url, repository.branch, self._setup.settings.interval, problems)
         last_good = self.desired.commit if self.desired else self._audit.mark("commit")
-        for commit in dict.fromkeys(filter(None, [self.head, last_good])):
+        earlier = [last_good] if last_good else checkout.ancestors(repository.url, self.head) if self.head else []
+        self._asked = {(repository.url, repository.branch)}
+        for commit in dict.fromkeys(filter(None, [self.head, *earlier])):
             try:
                 self._take(commit, problems)
                 break
             except ModelyardError as error:
-                problems.append(f"Commit {commit[:8]} is not used: {error}")
+                problems += [f"Commit {commit[:8]} is not used: {error}"] if commit in (self.head, last_good) else []
+        self._heads = {source: head for source, head in self._heads.items() if source in self._asked}
         self.problem, self.polled = "\n".join(problems) or None, now()
 
     def _head_of(self, url: str, revision: str, interval: int, problems: list[str]) -> str | None:
         """The last one that is known, if the repository does not answer."""
+        self._asked.add((url, revision))
         commit, ask_at = self._heads.get((url, revision), ("", 0))
         if time.monotonic() >= ask_at:
             wait = max(interval / SECOND, _SHORTEST_INTERVAL)
@@ -92,9 +97,4 @@ class Follower:
             open_catalog.cache_clear()
             self.desired = desired.work_out(file, folder, commit, commits, self._driver.secrets(file), settings)
             self._audit.set_mark("commit", commit)
-            followed = {
-                (repository.url, repository.branch),
-                *((url, revision) for url, revision, _ in sources.values()),
-            }
-            self._heads = {source: head for source, head in self._heads.items() if source in followed}
             cache.forget("commit", keep=20 + 2 * len(commits))

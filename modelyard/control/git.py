@@ -21,7 +21,11 @@ def environment(setup: Setup) -> dict[str, str]:
         (folder / name).write_text("".join(f"{line}\n" for line in content.splitlines()))
         return str(folder / name)
 
-    variables = {"GIT_CONFIG_COUNT": str(len(settings.tokens))}
+    variables = {
+        "GIT_CONFIG_COUNT": str(len(settings.tokens)),
+        "GIT_HTTP_LOW_SPEED_LIMIT": "1",
+        "GIT_HTTP_LOW_SPEED_TIME": "30",
+    }
     for number, (host, token) in enumerate(settings.tokens.items()):
         login = base64.b64encode((text(token) if ":" in text(token) else f"modelyard:{text(token)}").encode()).decode()
         variables[f"GIT_CONFIG_KEY_{number}"] = f"http.https://{host}/.extraHeader"
@@ -32,6 +36,7 @@ def environment(setup: Setup) -> dict[str, str]:
     if settings.ssh_key and settings.known_hosts:
         options = [f"UserKnownHostsFile={as_file('hosts', text(settings.known_hosts))}", "StrictHostKeyChecking=yes"]
         options += [f"IdentityFile={as_file('key', text(settings.ssh_key))}", "IdentitiesOnly=yes", "BatchMode=yes"]
+        options += ["ConnectTimeout=20", "ServerAliveInterval=10"]
         variables["GIT_SSH_COMMAND"] = shlex.join(["ssh", *(f"-o{option}" for option in options)])
     return variables
 

@@ -1,7 +1,7 @@
 """Deciding which units a run should take, and what it may touch. Nothing here has an effect."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
@@ -10,6 +10,7 @@ from modelyard.providers.engine import Json
 from modelyard.providers.scope import Scope
 
 _FIRST_WAIT, _LONGEST_WAIT = 15, 1800  # seconds
+_QUICK_HEALS = 3
 _COMPONENT, _RESOURCE = "modelyard:index:", "pulumi-python:dynamic/swarm:"
 
 
@@ -23,6 +24,9 @@ class Memory:
     failures: int = 0
     retry_at: float | None = None  # None for never
     error: str = ""
+    healed_in: str = ""  # the situation that the last heal began in
+    healed_at: float = 0
+    heals: int = 0  # of that situation, in a row
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,30 @@ def after_failure(memory: Memory, standing: Standing, error: str, now: float) ->
     """Each try of a spec that Swarm rolled back is another outage. One that is in place has nothing left to try."""
     failures = memory.failures + 1 if memory.failed_in == standing.situation else 1
     is_final = standing.is_known and (standing.rolled_back or (not standing.changes and standing.health == "failed"))
-    retry_at = None if is_final else now + min(_FIRST_WAIT * 2 ** (failures - 1), _LONGEST_WAIT)
-    return Memory(memory.applied, memory.is_paused, standing.situation, failures, retry_at, error)
+    retry_at = None if is_final else now + _wait_after(failures)
+    return replace(memory, failed_in=standing.situation, failures=failures, retry_at=retry_at, error=error)
+
+
+def _wait_after(failures: int) -> int:
+    return int(min(_FIRST_WAIT * 2 ** (min(failures, 20) - 1), _LONGEST_WAIT))
+
+
+def after_success(memory: Memory, before: Standing, now: float) -> Memory:
+    """Drift that keeps coming back, as when Swarm undoes the heal, backs off as a failure does."""
+    fresh = Memory(before.unit.fingerprint, memory.is_paused)
+    if not before.drifted:
+        return fresh
+    is_again = memory.healed_in == before.situation and now < memory.healed_at + 2 * _LONGEST_WAIT
+    fresh = replace(fresh, healed_in=before.situation, healed_at=now, heals=memory.heals + 1 if is_again else 1)
+    if fresh.heals < _QUICK_HEALS:
+        return fresh
+    return replace(fresh, failed_in=before.situation, retry_at=now + _wait_after(fresh.heals - _QUICK_HEALS + 1))
+
+
+def is_over(memory: Memory, standing: Standing) -> bool:
+    """Whether its last error has passed without a run, as after a revert."""
+    will_run = standing.unit.is_automated and memory.applied != standing.unit.fingerprint and memory.retry_at
+    return not standing.changes and standing.health == "healthy" and not will_run and not standing.orphans
 
 
 def is_held_back(memory: Memory, standing: Standing, now: float) -> bool:
@@ -70,7 +96,11 @@ def due(
         wave, is_new = able[name].unit.wave, memories[name].applied != able[name].unit.fingerprint
         if is_new and wave is not None and any(earlier < wave for earlier in stuck):
             chosen.remove(name)
-    return chosen | (requests.keys() & able.keys())
+    chosen |= requests.keys() & able.keys()
+    # Routes must not run ahead of models that stay as they are. A change of a key or a certificate goes all the same.
+    if any(it.unit.kind == "Inference" and it.changes and name not in chosen for name, it in standings.items()):
+        chosen -= {name for name in chosen - requests.keys() if able[name].changes_only_routes}
+    return chosen
 
 
 @dataclass(frozen=True)
@@ -119,7 +149,12 @@ class Work:
         new = declared - {urn.split("::", 2)[2] for urn in targets}
         targets |= {f"urn:pulumi:*::*::{tail}" for tail in new}  # as a pattern, it need not come to exist
         stacks = [unit.stack for unit in units.values()]
-        return Scope(str(file.root), self.desired.commits, stacks, prunes, heals, sorted(targets), kept)
+        all_of = self.standings.values()
+        with_models = [it.unit.stack for it in all_of if it.unit.kind == "Inference" or it.changes_only_routes]
+        unordered = [it.unit.stack for it in all_of if it.is_only_drift]
+        return Scope(
+            str(file.root), self.desired.commits, stacks, prunes, heals, with_models, unordered, sorted(targets), kept
+        )
 
     def _declared(self) -> Iterator[tuple[str, str]]:
         """Each by type and name, as --target-dependents would also reach whatever uses a unit's network."""

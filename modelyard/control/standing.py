@@ -10,6 +10,7 @@ from modelyard.commands.observe import Health, health_of
 from modelyard.commands.report import Change
 from modelyard.control.desired import Desired, Unit
 from modelyard.differences import SECRET, differences
+from modelyard.plan.names import Names
 from modelyard.providers import companions, overlap, update
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.cost import Cost, cost_of
@@ -55,6 +56,16 @@ class Standing:
         )
 
     @property
+    def is_only_drift(self) -> bool:
+        return bool(self.changes) and all(change.name in self.drifted for change in self.changes)
+
+    @property
+    def changes_only_routes(self) -> bool:
+        """Of the edge: no key or certificate changes, only the gate's policy."""
+        paths = {field.path for change in self.changes for field in change.fields}
+        return self.unit.kind == "Edge" and not self.drifted and paths == {'configs["/gate/policy.json"].name'}
+
+    @property
     def situation(self) -> str:
         """The same for as long as another try would meet the same thing."""
         changes = [(change.name, change.fields) for change in self.changes]
@@ -88,9 +99,15 @@ def standings(desired: Desired, swarm: Swarm | None, prunes: bool) -> dict[str, 
             by_stack[labels_of(live).get(NAMESPACE, name)].append(name)
     declared = {name for unit in desired.units.values() for name in unit.specs}
     gone = by_stack.keys() - {unit.stack for unit in desired.units.values()}
-    units = [*desired.units.values(), *(Unit(stack, "Removed", stack, None, prunes, prunes) for stack in sorted(gone))]
+    units = [*desired.units.values(), *(_removed(desired, stack, prunes) for stack in sorted(gone))]
     found = (_standing(unit, swarm, [name for name in by_stack[unit.stack] if name not in declared]) for unit in units)
     return {it.unit.name: it for it in found if it.unit.kind != "Removed" or it.orphans}
+
+
+def _removed(desired: Desired, stack: str, prunes: bool) -> Unit:
+    """Only a person takes away the edge or the server itself."""
+    prunes &= not Names(desired.file.name).is_reserved(stack)
+    return Unit(f"{stack} (removed)" if stack in desired.units else stack, "Removed", stack, None, prunes, prunes)
 
 
 def _standing(unit: Unit, swarm: Swarm, others: list[str]) -> Standing:

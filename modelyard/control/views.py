@@ -1,5 +1,6 @@
 """What the API and the console show, as plain data. It comes from Git and the Swarm, and needs no database."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,7 @@ from modelyard.providers.wire import count_generic, dig
 
 Json = dict[str, Any]
 _KINDS = {"Inference": "models", "Edge": "edge", "ControlPlane": "control plane", "Application": "application"}
+_followers = threading.Semaphore(16)
 
 
 class Missing(ModelyardError):
@@ -68,7 +70,7 @@ def application(controller: Controller, standing: Standing) -> Json:
         "health": standing.health,
         "automated": unit.is_automated,
         "paused": memory.is_paused,
-        "commit": unit.release and (unit.release.commit or desired_of(controller).commit),
+        "commit": unit.commit,
         "fingerprint": unit.fingerprint,
         "error": controller.redacted(unit.problem or memory.error) or None,
         "retryAt": memory.retry_at if memory.error else None,
@@ -180,14 +182,24 @@ def log_lines(controller: Controller, name: str, service: str | None, tail: int,
         raise ModelyardError(f"Name the service to follow: {', '.join(names) or 'none is running'}.")
 
     def lines() -> Iterator[str]:
-        for found in live if swarm else ():
+        for found in live:
             options: Json = {"tail": tail, "follow": int(follow), "timeout": 600 if follow else 10}
             options["has_terminal"] = bool(dig(found, "Spec.TaskTemplate.ContainerSpec.TTY"))
             prefix = f"{found['Spec']['Name']} | " if len(live) > 1 else ""
             with suppress(ModelyardError):
-                for line in logs.lines(
-                    controller.engine(desired_of(controller)), f"/services/{found['ID']}", **options
-                ):
+                engine = controller.engine(desired_of(controller))
+                for line in logs.lines(engine, f"/services/{found['ID']}", **options):
                     yield f"{prefix}{controller.redacted(line)}\n"
 
-    return lines()
+    return _within_the_limit(lines()) if follow else lines()
+
+
+def _within_the_limit(lines: Iterator[str]) -> Iterator[str]:
+    """Each holds one of the threads that also serve the pages."""
+    if not _followers.acquire(blocking=False):
+        yield "Too many logs are being followed. Try again later.\n"
+        return
+    try:
+        yield from lines
+    finally:
+        _followers.release()

@@ -8,7 +8,7 @@ on:
 permissions: {contents: read}
 jobs:
   run:
-    if: vars.MODELYARD_DEPLOY == 'true'
+    if: vars.MODELYARD_DEPLOY == 'true' && github.ref == 'refs/heads/main'
     runs-on: ubuntu-latest
     environment: __STACK__
     # An audit has its own queue, or it could take the place of a deployment that is waiting.

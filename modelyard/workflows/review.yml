@@ -36,7 +36,7 @@ jobs:
         with: {path: request, ref: "${{ github.event.pull_request.head.sha }}", persist-credentials: false}
       - name: Put the request's data under the base branch's program
         run: >
-          rsync -a --no-links --delete --exclude=.git --exclude=.venv --exclude='/Pulumi.*' --exclude=/requirements.txt
+          rsync -a --checksum --no-links --delete --exclude=.git --exclude=.venv --exclude='/Pulumi.*' --exclude=/requirements.txt
           --exclude='*.py' --exclude='*.pyc' --exclude='*.so' --exclude='*-info' request/ base/
       - uses: pulumi/actions@v6
       - name: Preview

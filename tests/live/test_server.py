@@ -124,6 +124,25 @@ def test_only_what_is_due_is_touched_and_nothing_goes_without_prune(site, tmp_pa
     assert site.changes() == {}
 
 
+def test_models_that_are_refused_hold_up_no_application_and_a_revert_clears_their_error(site):
+    name, models = site.add_application("web", app(), syncPolicy=AUTOMATED), f"{site.name}-models"
+    site.add_model("old")
+    with serving(site, prune=True) as server:
+        server.wait_for(models, sync="synced", health="healthy", run=None)
+        before, old = tasks(site.service("old")), site.stack["models"]["old"]
+        for version, change in [("2", {"image": "localhost:5000/tpyo:1"}), ("3", {"weights": "tpyo"})]:
+            site.stack["models"] = {"new": old | change}
+            site.add_application("web", app(version), syncPolicy=AUTOMATED)
+            head = server.follow(site)
+            assert not server.wait_for(name, commit=head, sync="synced", health="healthy", run=None)["error"]
+            assert "tpyo" in until(lambda: server.get_json(f"applications/{models}")["error"])
+        site.stack["models"] = {"old": old}
+        server.follow(site)
+        server.wait_for(models, sync="synced", error=None)
+        until(lambda: any(it["note"] == "recovered" for it in server.get_json(f"runs?subject={models}")["runs"]))
+    assert tasks(site.service("old")) == before
+
+
 def test_a_bad_commit_leaves_the_last_good_one_and_reaches_no_credential(site):
     name = site.add_application("web", app(), syncPolicy=AUTOMATED)
     (site.folder / "__main__.py").write_text("raise SystemExit('code from Git was run')")
@@ -138,8 +157,16 @@ def test_a_bad_commit_leaves_the_last_good_one_and_reaches_no_credential(site):
             until(lambda problem=problem: problem in str(server.get_json("cluster")["problems"]))
         server.process.send_signal(signal.SIGKILL)
 
+    data = site.folder.parent / "server/data"
+    for part in data.glob("audit.db*"):
+        part.unlink()
+    (next(data.glob("cache/modelyard/repository-*/refs/heads")) / "main.lock").touch()
+    site.stack["registries"]["r.example.com"]["username"] = "b"
+    site.save()
+    commit(site.folder)
     with serving(site) as server:
         assert server.get_json("cluster")["commit"] == good
+        until(lambda: any(it["action"] == "sync" and it["ended"] for it in server.get_json("runs")["runs"]))
         edit(f"{name}_web", "--env-add=TOKEN=typed-by-hand", "--label-add=edited=yes")
         until(lambda: "edited" not in inspect(f"{name}_web")["Spec"]["Labels"])
         server.wait_for(name, sync="synced", run=None)

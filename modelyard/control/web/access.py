@@ -6,7 +6,7 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 from modelyard.control.settings import Setup
@@ -49,31 +49,39 @@ class Access:
     def _of(self, reference: SecretRef) -> bytes:
         return _digest(self._setup.secrets.text(reference))
 
-    def log_in(self, name: str, password: str, address: str) -> tuple[str, Caller]:
+    def _admit(self, name: str, address: str) -> None:
         """Guesses are counted by address and, more loosely so that a stranger cannot easily lock one out, by name."""
-        account, now = self._setup.settings.users.get(name), time.time()
+        recent = [(who, where) for at, who, where in self._failures.copy() if at > time.time() - 60]
+        by_address, by_name = sum(where == address for _, where in recent), sum(who == name for who, _ in recent)
+        if by_address >= _FAILURES_A_MINUTE or (name and by_name >= 5 * _FAILURES_A_MINUTE):
+            raise Denied(429, "Too many wrong passwords or tokens. Wait a minute.")
+
+    def log_in(self, name: str, password: str, address: str) -> tuple[str, Caller]:
+        account, token = self._setup.settings.users.get(name), secrets.token_urlsafe(32)
         with self._lock:
-            recent = [(who, where) for at, who, where in self._failures if at > now - 60]
-            by_address, by_name = sum(where == address for _, where in recent), sum(who == name for who, _ in recent)
-            if by_address >= _FAILURES_A_MINUTE or by_name >= 5 * _FAILURES_A_MINUTE:
-                raise Denied(429, "Too many failed logins. Wait a minute.")
+            self._admit(name, address)
             expected = self._of(account.password) if account and account.password else secrets.token_bytes(32)
             if not hmac.compare_digest(expected, _digest(password)) or not account:
-                self._failures.append((now, name, address))
+                self._failures.append((time.time(), name, address))
                 raise Denied(401, "The name or the password is wrong.")
-            token, caller = (
-                secrets.token_urlsafe(32),
-                Caller(name, account.role, secrets.token_urlsafe(16), now + SESSION_SECONDS),
-            )
+            caller = Caller(name, account.role, secrets.token_urlsafe(16), time.time() + SESSION_SECONDS)
             self._sessions = dict([*self._sessions.items(), (_digest(token), caller)][-_MAX_SESSIONS:])
         return token, caller
+
+    def bearer(self, token: str, address: str) -> Caller | None:
+        """A user's own token is one that a person chose, so a wrong one counts as a guess."""
+        if _digest(token) not in self._sessions:
+            self._admit("", address)
+        if not (found := self._tokens.get(_digest(token)) or self.session(token)):
+            self._failures.append((time.time(), "", address))
+        return found
 
     def log_out(self, token: str) -> None:
         with self._lock:
             self._sessions.pop(_digest(token), None)
 
-    def caller(self, token: str) -> Caller | None:
-        found = self._tokens.get(_digest(token)) or self._sessions.get(_digest(token))
+    def session(self, token: str) -> Caller | None:
+        found = self._sessions.get(_digest(token))
         return found if found and time.time() < found.expires else None
 
     def require_deployer(self, caller: Caller) -> None:
@@ -82,12 +90,15 @@ class Access:
         if caller.role != "deployer":
             raise Denied(403, f"{caller.name} is a viewer. That takes the role deployer.")
 
-    def is_signed(self, headers: Mapping[str, str], body: bytes) -> bool:
+    async def is_signed(self, headers: Mapping[str, str], body: AsyncIterator[bytes]) -> bool:
         """As GitHub or Gitea sign a webhook, or with GitLab's token."""
         if not (reference := self._setup.settings.webhook_secret):
             return False
         secret = self._setup.secrets.text(reference)
-        signature = hmac.new(secret.encode(), body, "sha256").hexdigest()
+        signer = hmac.new(secret.encode(), digestmod="sha256")
+        async for chunk in body:
+            signer.update(chunk)
+        signature = signer.hexdigest()
         proofs = {
             "x-hub-signature-256": f"sha256={signature}",
             "x-gitea-signature": signature,

@@ -10,7 +10,7 @@ from modelyard.control import metrics, views
 from modelyard.control.views import Json, Missing
 from modelyard.control.web import context
 from modelyard.control.web.access import Denied
-from modelyard.control.web.context import Deployer, Server, Token, Viewer
+from modelyard.control.web.context import Anyone, Deployer, Server, Token, Viewer
 from modelyard.plan import document
 from modelyard.validation import Section
 
@@ -101,8 +101,7 @@ async def readyz(server: Server, response: Response) -> str:
 
 
 @public.get("/api/session")
-async def session(server: Server, token: Token) -> Json:
-    caller = server.access.caller(token)
+async def session(caller: Anyone) -> Json:
     return {"authenticated": bool(caller)} | (
         {"user": caller.name, "role": caller.role, "csrfToken": caller.csrf} if caller else {}
     )
@@ -116,8 +115,8 @@ async def login(body: Login, request: Request, response: Response, server: Serve
 
 @public.post("/api/webhook", status_code=202)
 async def webhook(request: Request, server: Server) -> Json:
-    """From GitHub, GitLab or Gitea. Its body is not read: the repositories are polled at once."""
-    if not server.access.is_signed(request.headers, await request.body()):
+    """From GitHub, GitLab or Gitea. Its body is only checked: the repositories are polled at once."""
+    if not await server.access.is_signed(request.headers, request.stream()):
         raise Denied(401, "The webhook is not signed with the server's webhookSecret.")
     server.controller.follower.poll_now()
     return {}

@@ -47,7 +47,7 @@ def create(controller: Controller) -> FastAPI:
     def refusal(request: Request, status: int, message: str) -> Response:
         if request.url.path.startswith(("/api/", "/metrics")):
             return JSONResponse({"error": controller.redacted(message)}, status)
-        if not (caller := parts.access.caller(request.cookies.get(COOKIE, ""))):
+        if not (caller := parts.access.session(request.cookies.get(COOKIE, ""))):
             return RedirectResponse("/login", 303)
         return console.page("error", parts, caller, status, error=controller.redacted(message))
 

@@ -1,7 +1,6 @@
 """The console's pages and forms."""
 
 import re
-from os.path import commonprefix
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -30,8 +29,9 @@ _templates = Environment(
 def _around_the_change(before: str, after: str) -> tuple[str, str, str, str]:
     """What two values share at the start, what differs in each, and what they share at the end, in whole words."""
     old, new = (re.findall(r'"(?:[^"\\]|\\.)*"|\w+|.', text) for text in (before, after))
-    start = len(commonprefix([old, new])) if before != after else 0
-    end = len(commonprefix([old[start:][::-1], new[start:][::-1]])) if before != after else 0
+    start = next((at for at, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), 0)
+    ends = zip(reversed(old[start:]), reversed(new[start:]), strict=False)
+    end = next((at for at, pair in enumerate(ends) if pair[0] != pair[1]), 0)
     parts = old[:start], old[start : len(old) - end], new[start : len(new) - end], old[len(old) - end :]
     return "".join(parts[0]), "".join(parts[1]), "".join(parts[2]), "".join(parts[3])
 

@@ -37,8 +37,24 @@ async def _token(request: Request, bearer: _Bearer) -> str:
 Token = Annotated[str, Depends(_token)]
 
 
-async def _viewer(request: Request, server: Server, token: Token, bearer: _Bearer) -> Caller:
-    if not (caller := server.access.caller(token)):
+def _forwarded(request: Request, server: Parts, header: str) -> str:
+    return request.headers.get(header, "") if server.controller.setup.settings.behind_proxy else ""
+
+
+def _address(request: Request, server: Parts) -> str:
+    peer = request.client.host if request.client else ""
+    return _forwarded(request, server, "X-Forwarded-For").rpartition(",")[2].strip() or peer
+
+
+async def _anyone(request: Request, server: Server, token: Token, bearer: _Bearer) -> Caller | None:
+    return server.access.bearer(token, _address(request, server)) if bearer else server.access.session(token)
+
+
+Anyone = Annotated[Caller | None, Depends(_anyone)]
+
+
+async def _viewer(request: Request, caller: Anyone, bearer: _Bearer) -> Caller:
+    if not caller:
         raise Denied(401, "Log in, or send a token as 'Authorization: Bearer TOKEN'.")
     if request.method != "GET" and not bearer:
         offered = request.headers.get("X-CSRF-Token") or str((await request.form()).get("csrf", ""))
@@ -61,11 +77,7 @@ Deployer = Annotated[Caller, Depends(_deployer)]
 def log_in(request: Request, response: Response, server: Parts, name: str, password: str) -> tuple[str, Caller]:
     if request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
         raise Denied(403, "Another site sent this login. Use the console's own form.")
-    forwarded = request.headers if server.controller.setup.settings.behind_proxy else {}
-    address = forwarded.get("X-Forwarded-For", "").rpartition(",")[2].strip() or (
-        request.client and request.client.host
-    )
-    token, caller = server.access.log_in(name, password, address or "")
-    is_secure = forwarded.get("X-Forwarded-Proto") == "https"
+    token, caller = server.access.log_in(name, password, _address(request, server))
+    is_secure = _forwarded(request, server, "X-Forwarded-Proto") == "https"
     response.set_cookie(COOKIE, token, SESSION_SECONDS, httponly=True, samesite="strict", secure=is_secure)
     return token, caller
