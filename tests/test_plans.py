@@ -154,7 +154,7 @@ def test_moving_to_a_model_drops_the_old_weights_and_image(tmp_path):
     "assignment", ["catalog=5", "catalog=[a]", "model=7", "env=1", "flags=null x", "contxt=1", "a"]
 )
 def test_a_wrong_assignment_gets_a_message(tmp_path, assignment):
-    with pytest.raises(ModelyardError, match=r"--set|Model chat|The catalog"):
+    with pytest.raises(ModelyardError, match=r"is a map|KEY=VALUE|Model chat|The catalog"):
         planned(with_model(tmp_path, model="qwen3-8b@1"), "chat", "model=qwen3-8b", assignment)
 
 

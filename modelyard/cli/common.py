@@ -42,6 +42,7 @@ def remote(url: str) -> "Remote":
 
 def report_commit(made: dict[str, object], as_json: bool) -> None:
     text = f"Committed {str(made['commit'])[:8]} to {made['branch']}." if made["changed"] else "Git already has that."
+    text += " The server deploys its branch: see `modelyard status`." if made["changed"] else ""
     print(json.dumps(made, indent=2) if as_json else text)
 
 

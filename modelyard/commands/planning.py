@@ -57,12 +57,11 @@ def parse_overrides(assignments: Sequence[str]) -> Settings:
         path, equals, text = assignment.partition("=")
         key, dot, inner = path.partition(".")
         if not equals or (dot and key not in layers.MAPS):
-            raise ModelyardError(f"--set {path}: expected KEY=VALUE, such as context=8192 or flags.max-num-seqs=8.")
+            raise ModelyardError(f"{path}: expected KEY=VALUE, such as context=8192 or flags.max-num-seqs=8.")
         is_structure = text.startswith(("[", "{", '"', "'")) or text.replace(".", "").replace("-", "").isalnum()
         value = yamltree.parse(text.encode(), f"--set {path}").plain() if is_structure else text
-        if key in layers.MAPS and not dot and not isinstance(value, dict | None):
-            raise ModelyardError(f"--set {path}: is a map. Set one of its keys, as in {key}.NAME=VALUE.")
-        overrides[key] = (overrides.get(key) or {}) | {inner: value} if dot else value
+        below = overrides.get(key)
+        overrides[key] = (below if isinstance(below, dict) else {}) | {inner: value} if dot else value
     return overrides
 
 
@@ -76,16 +75,18 @@ def naming(subject: str) -> Iterator[None]:
 
 
 def plan(name: str | None, overrides: Settings, site: Site, file: StackFile | None) -> Planned:
+    if key := next((key for key in layers.MAPS if not isinstance(overrides.get(key), dict | None)), None):
+        raise ModelyardError(f"{key}: is a map. Set one of its keys, as in {key}.NAME=VALUE.")
     root, hub = file.root if file else Path.cwd(), repository.hub_of(site.hub)
     name = name or str(overrides["model"]).partition("@")[0].rpartition("/")[2].lower()
     try:
         TypeAdapter(ModelName).validate_python(name)
     except ValidationError:
-        raise ModelyardError(f"--release: '{name}' is not a name of letters, digits and . _ : / -") from None
+        raise ModelyardError(f"The release '{name}' is not a name of letters, digits and . _ : / -") from None
     written = file.entry(name) if file else {}
     if file and not written and not {"model", "engine"} & overrides.keys():
         raise ModelyardError(
-            f"There is no model '{name}' to start from. {suggest(name, file.stack.models)} Or give --model."
+            f"There is no model '{name}' to start from. {suggest(name, file.stack.models)} Or name a model from the catalog."
         )
     with naming(f"Model {name}"):
         if reference := overrides.get("model"):

@@ -49,7 +49,11 @@ class Remote:
         return list(self.call("GET", "applications")["applications"])
 
     def status(self) -> list[Health]:
-        return [Health(**service) for application in self.applications() for service in application["services"]]
+        return [
+            Health(it["name"], it["state"], "orphaned" if it["name"] in application["orphans"] else it["detail"])
+            for application in self.applications()
+            for it in application["services"]
+        ]
 
     def diff(self, plan: Document | None) -> Json:
         if plan:

@@ -160,7 +160,7 @@ class Changes:
             raise Conflict(str(error)) from None
         number = controller.audit.begin(action, actor, subjects, commit, note=note, changes=shown, plan=plan)
         is_direct = branch == controller.setup.repository.branch
-        controller.audit.end(number, "done" if is_direct else "proposed", output=f"Committed to {branch}.")
+        controller.audit.end(number, "committed" if is_direct else "proposed", output=f"Committed to {branch}.")
         for name in _changed(before, after) if is_direct else ():
             controller.request(
                 name, Request(actor, after.units[name].fingerprint, prune=action == "uninstall", follows=before.commit)

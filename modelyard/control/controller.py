@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import ssl
 import threading
 import time
@@ -30,6 +31,7 @@ from modelyard.providers.engine import Engine, connect
 from modelyard.providers.secrecy import redact
 
 _CALM, _BUSY, _SETTLE, _LOCKED = 60, 2, 0.2, 15  # seconds
+_NOISE = r"@ \w+\.*| +[\w-]+:\S+ \S+( running)? *"  # a sign of life, or a resource that stays the same
 _EVENTS = {"type": ["service", "node", "container"], "event": ["create", "update", "remove", "die", "health_status"]}
 
 
@@ -102,12 +104,17 @@ class Controller:
 
     def request(self, name: str, request: Request) -> None:
         with self._deciding:
-            self._keep(self._requests | {name: request})
+            earlier = self._requests.get(name)
+            prune = request.prune or bool(earlier and earlier.prune)  # as for a release that was just deleted
+            self._keep(self._requests | {name: replace(request, prune=prune)})
         self._woken.set()
 
     def _keep(self, requests: dict[str, Request]) -> None:
         self._requests = requests
         self.audit.set_mark("requests", {name: asdict(request) for name, request in requests.items()})
+
+    def is_requested(self, name: str) -> bool:
+        return name in self._requests
 
     def requested(self) -> set[str]:
         """The units that someone is waiting for."""
@@ -228,11 +235,13 @@ class Controller:
         threading.Thread(target=self._carry_out, args=[self.run], daemon=True).start()
 
     def _carry_out(self, run: Run) -> None:
+        def show(line: str) -> None:
+            if not re.fullmatch(_NOISE, line):
+                run.output.append(self.redacted(line))
+
         retry = any(request.retry for request in run.work.requests.values())
         try:
-            self.driver.up(
-                run.work.desired.file, run.work.scope, retry, lambda line: run.output.append(self.redacted(line))
-            )
+            self.driver.up(run.work.desired.file, run.work.scope, retry, show)
         except Exception as error:
             run.error = error if isinstance(error, ModelyardError) else ModelyardError(repr(error))
         run.is_over = True

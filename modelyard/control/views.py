@@ -12,7 +12,7 @@ from modelyard.commands.report import Diff
 from modelyard.control.controller import Controller
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
-from modelyard.errors import ModelyardError
+from modelyard.errors import ModelyardError, suggest
 from modelyard.fit.cards import card_of
 from modelyard.plan.names import Names
 from modelyard.providers import logs
@@ -74,6 +74,7 @@ def application(controller: Controller, standing: Standing) -> Json:
         "fingerprint": unit.fingerprint,
         "error": controller.redacted(unit.problem or memory.error) or None,
         "retryAt": memory.retry_at if memory.error else None,
+        "requested": controller.is_requested(unit.name),
         "run": run.number if run and unit.name in run.work.standings else None,
         "services": [vars(health) | {"detail": controller.redacted(health.detail)} for health in standing.services],
         "orphans": standing.orphans,
@@ -155,8 +156,18 @@ def catalog(controller: Controller) -> list[Json]:
     file = desired_of(controller).file
     site, locations = file.stack.site, lookup.locations(None, file.stack.site)
     card = card_of(site.gpu.product, site.gpu.memory)
-    suited = {it["model"] for it in browse.listing(locations, file.root, card, None)}
-    return [it | {"suitsSite": it["model"] in suited} for it in browse.listing(locations, file.root, None, None)]
+    suited = {
+        it["model"]: it["variants"][0] for it in browse.listing(locations, file.root, card, None) if "variants" in it
+    }
+    return [
+        it | {"chosen": _on_its_cards(it, suited.get(it["model"]))}
+        for it in browse.listing(locations, file.root, None, None)
+    ]
+
+
+def _on_its_cards(entry: Json, variant: Json | None) -> Json | None:
+    """A variant for the CPU is not chosen unasked, unless it is the entry's first."""
+    return variant if variant and (variant["gpus"] or not entry["variants"][0]["gpus"]) else None
 
 
 def catalog_entry(controller: Controller, reference: str) -> Json:
@@ -176,7 +187,9 @@ def run(controller: Controller, number: int) -> Json:
 
 def log_lines(controller: Controller, name: str, service: str | None, tail: int, follow: bool) -> Iterator[str]:
     """Of a unit's services, or of one of them. Only one can be followed."""
-    names = [it.name for it in standing_of(controller, name).services if service in (None, it.name)]
+    every = [it.name for it in standing_of(controller, name).services]
+    if not (names := [it for it in every if service in (None, it, it.partition("_")[2])]) and service:
+        raise Missing(f"{name} has no service '{service}'. {suggest(service, every)}")
     live = [swarm.services[it] for it in names if it in swarm.services] if (swarm := controller.swarm) else []
     if follow and len(live) != 1:
         raise ModelyardError(f"Name the service to follow: {', '.join(names) or 'none is running'}.")
@@ -188,8 +201,11 @@ def log_lines(controller: Controller, name: str, service: str | None, tail: int,
             prefix = f"{found['Spec']['Name']} | " if len(live) > 1 else ""
             with suppress(ModelyardError):
                 engine = controller.engine(desired_of(controller))
-                for line in logs.lines(engine, f"/services/{found['ID']}", **options):
-                    yield f"{prefix}{controller.redacted(line)}\n"
+                path = f"/services/{found['ID']}"
+                stamped = logs.lines(engine, path, timestamps=1, **options)
+                # Swarm gives the end of each task's log, past ones too, in no order.
+                for line in stamped if follow else sorted(stamped)[-tail:]:
+                    yield f"{prefix}{controller.redacted(line.partition(' ')[2])}\n"
 
     return _within_the_limit(lines()) if follow else lines()
 

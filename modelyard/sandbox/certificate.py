@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
-def self_signed(host: str, *others: str) -> tuple[str, str]:
+def self_signed(host: str, *others: str, days: int = 1) -> tuple[str, str]:
     """The certificate and its key, as PEM."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, host)])
@@ -17,7 +17,7 @@ def self_signed(host: str, *others: str) -> tuple[str, str]:
     certificate = (
         x509.CertificateBuilder(subject, subject, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=1))
+        .not_valid_after(now + timedelta(days))
         .add_extension(x509.SubjectAlternativeName([name, *map(x509.DNSName, others)]), critical=False)
         .sign(key, hashes.SHA256())
     )

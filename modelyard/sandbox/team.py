@@ -44,7 +44,7 @@ class Team:
         run("modelyard", "init", self.project, "--stack", name)
         self.git("init", "--quiet", "--initial-branch=main")
         self.git("remote", "add", "origin", str(self.forge.repository))
-        self.certificate, key = self_signed("localhost", MODELS_HOST)
+        self.certificate, key = self_signed("localhost", MODELS_HOST, days=90)
         self.secrets = {it: secrets.token_urlsafe(12) for it in ("ana", "bot", "hook", "appKey", "oldKey")}
         self.secrets |= {
             "tlsKey": key,

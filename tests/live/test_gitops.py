@@ -1,6 +1,7 @@
 """The control plane, deployed by its own component, following a Git host, and watched in Chromium."""
 
 import os
+import re
 
 import pytest
 from playwright.sync_api import expect
@@ -45,6 +46,7 @@ def test_the_whole_story(team):
         expect(row(page, f"Heal: {team.web}")).to_contain_text("done")
 
         gitops.bad_commit_is_rolled_back(team)
+        expect(row(page, team.web)).to_contain_text(re.compile(r"rolled back\s+healthy"))
         look(page, "overview")
         page.get_by_role("link", name=team.web, exact=True).click()
         expect(page.locator(".notice")).to_contain_text("log: cannot read its settings")

@@ -231,8 +231,21 @@ def test_the_console_takes_a_model_from_the_catalog_and_rolls_it_back(site):
         assert (moved.status_code, "is at revision 2" in moved.json()["error"]) == (409, True)
         page.get_by_role("button", name="Roll back to 1").click()
         until(lambda: "512" in container_spec(site.service("tiny"))["Args"])
+        page.get_by_role("link", name=f"follow {site.name}-models").click()
+        page.get_by_role("button", name="Pause").focus()
+        expect(page.locator("h1 + p")).to_have_text(re.compile(r"^\s*synced\s+healthy"))  # with no reload
+        expect(page.get_by_role("button", name="Pause")).to_be_focused()
 
-    assert run("git", "log", "--format=%an: %s", "-3", cwd=site.folder).split("\n")[:3] == [
+        logs = f"/api/applications/{site.name}-models/logs"
+        assert server.get(logs, params={"service": "tiny", "tail": 1}).text == "loading weights\n"
+        assert server.get(logs, params={"service": "tpyo"}).status_code == 404
+        assert server.post("/api/plans", json={"release": "tiny", "overrides": {"flags": 3}}).status_code == 422
+        gone = server.delete(f"/api/releases/{site.name}/tiny", params={"expectRevision": 3}).json()["commit"]
+        server.wait_for(f"{site.name}-models", commit=gone)
+        server.post(f"/api/applications/{site.name}-models/sync").raise_for_status()  # which must not lose the removal
+        until(lambda: site.objects("service") == [])
+
+    assert run("git", "log", "--format=%an: %s", "--skip=1", "-3", cwd=site.folder).split("\n")[:3] == [
         "ana: Rollback tiny",
         "ana: Apply tiny",
         "ana: Install tiny",

@@ -11,6 +11,7 @@ from modelyard.control.views import Json, Missing
 from modelyard.control.web import context
 from modelyard.control.web.access import Denied
 from modelyard.control.web.context import Anyone, Deployer, Server, Token, Viewer
+from modelyard.errors import ModelyardError
 from modelyard.plan import document
 from modelyard.validation import Section
 
@@ -227,6 +228,10 @@ def uninstall(
 def plans(server: Server, _caller: Deployer, body: PlanRequest) -> Json:
     if body.plan:
         return {"planHash": server.changes.keep(document.parse(body.plan, "The plan"))}
+    if body.namespace not in (None, stack := views.desired_of(server.controller).file.name):
+        raise Missing(f"There is no namespace {body.namespace}. This server has {stack}.")
+    if body.version and not body.model:
+        raise ModelyardError("A version needs its model. Give both.")
     model = f"{body.model}@{body.version}" if body.model and body.version else body.model
     named = {"model": model, "variant": body.variant, "engine": body.engine, "servedName": body.service_id}
     return server.changes.plan(body.release, {key: value for key, value in named.items() if value} | body.overrides)

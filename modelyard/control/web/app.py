@@ -66,6 +66,10 @@ def create(controller: Controller) -> FastAPI:
         """Without the input, which may be a password."""
         return refusal(request, 422, "; ".join(f"{dotted(it['loc'])}: {it['msg']}" for it in error.errors()))
 
+    @app.exception_handler(Exception)
+    def explain_fault(request: Request, _error: Exception) -> Response:
+        return refusal(request, 500, "The server met a fault of its own. Its log has the details.")
+
     @app.middleware("http")
     async def bound(request: Request, onward: Callable[[Request], Awaitable[Response]]) -> Response:
         limit = _MAX_WEBHOOK if request.url.path == "/api/webhook" else _MAX_BODY

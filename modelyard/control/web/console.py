@@ -115,7 +115,11 @@ def model(server: Server, caller: Viewer, name: str) -> Response:
 @router.post("/models/{name:path}")
 def try_model(server: Server, caller: Deployer, name: str, prompt: Text) -> Response:
     views.model(server.controller, views.desired_of(server.controller).file.name, name)
-    return _model_page(server, caller, name, prompt=prompt, answer=server.changes.chat(name, prompt))
+    try:
+        answer = server.changes.chat(name, prompt)
+    except ModelyardError as error:
+        answer = {"error": str(error)}
+    return _model_page(server, caller, name, prompt=prompt, answer=answer)
 
 
 @router.post("/rollback")

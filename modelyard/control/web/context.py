@@ -55,7 +55,8 @@ Anyone = Annotated[Caller | None, Depends(_anyone)]
 
 async def _viewer(request: Request, caller: Anyone, bearer: _Bearer) -> Caller:
     if not caller:
-        raise Denied(401, "Log in, or send a token as 'Authorization: Bearer TOKEN'.")
+        advice = "Log in, or send a token as 'Authorization: Bearer TOKEN'."
+        raise Denied(401, "The token is wrong, or its session has ended." if bearer else advice)
     if request.method != "GET" and not bearer:
         offered = request.headers.get("X-CSRF-Token") or str((await request.form()).get("csrf", ""))
         if not caller.csrf or not hmac.compare_digest(offered.encode(), caller.csrf.encode()):

@@ -8,9 +8,13 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   for (const part of document.querySelectorAll("[data-live]")) {
     const html = fresh.getElementById(part.id)?.innerHTML;
-    const isInUse = part.contains(document.activeElement) || (part.contains(getSelection().anchorNode) && `${getSelection()}`);
-    if (html === undefined || html === shown.get(part.id) || isInUse) continue;
+    const isSelected = part.contains(getSelection().anchorNode) && `${getSelection()}`;
+    if (html === undefined || html === shown.get(part.id) || isSelected) continue;
+    const stops = () => [...part.querySelectorAll("a, button, [tabindex]")];
+    const nameOf = (stop) => stop.id || stop.href || stop.ariaLabel || stop.className;
+    const focused = stops().includes(document.activeElement) && nameOf(document.activeElement);
     shown.set(part.id, (part.innerHTML = html));
+    stops().find((stop) => nameOf(stop) === focused)?.focus({ preventScroll: true });
     toEnd(part);
   }
 }
