@@ -147,6 +147,12 @@ def test_the_command_prints_its_verdict_and_exits_by_it(tmp_path):
     assert "Use one of: h100-80gb, h100-nvl" in modelyard("fit", "qwen3-8b", "--gpu", "h100").stderr
 
 
+def test_a_path_is_never_taken_for_a_repository(tmp_path):
+    (tmp_path / "Config.JSON").write_text(json.dumps(CONFIGS["qwen3-8b"]))
+    assert fit(str(tmp_path / "Config.JSON"), card_named("h200"), {}, None).fits
+    assert "cannot be read" in modelyard("fit", str(tmp_path / "none"), "--gpu", "h200").stderr
+
+
 def stack(root, product="rtx-4090", hub=None, **model):
     site = {"weights": "/w", "gpu": {"product": product}, "hub": hub}
     return write(root, {"stacks/prod.yaml": {"swarm": {}, "site": site, "models": {"chat": model}}})

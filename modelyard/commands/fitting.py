@@ -37,8 +37,8 @@ def fit(model: str, card: Card, asked: Settings, weights_gib: float | None) -> V
     if (engine := asked.get("engine", "vllm")) not in ENGINES:
         raise ModelyardError(f"--engine: '{engine}' is not known. {suggest(engine, ENGINES)}")
     size = int(weights_gib * GIB) if weights_gib else None
-    config = Path(model) if model.endswith(".json") else Path(model, "config.json")
-    if model.endswith(".json") or config.is_file():
+    config = Path(model, "config.json") if Path(model).is_dir() else Path(model)
+    if config.is_file() or model.lower().endswith(".json") or model.startswith((".", "/", "~")):
         return _of_config(config, card, asked, size)
     hub = {"endpoint": os.environ.get("HF_ENDPOINT")}
     site = Site.model_validate(

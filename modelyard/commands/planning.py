@@ -86,7 +86,7 @@ def plan(name: str | None, overrides: Settings, site: Site, file: StackFile | No
     written = file.entry(name) if file else {}
     if file and not written and not {"model", "engine"} & overrides.keys():
         raise ModelyardError(
-            f"There is no model '{name}' to start from. {suggest(name, file.stack.models)} Or name a model from the catalog."
+            f"There is no model '{name}' to start from. {suggest(name, file.stack.models)} Or name one to add."
         )
     with naming(f"Model {name}"):
         if reference := overrides.get("model"):
