@@ -36,7 +36,7 @@ def is_due(standing, memory=SEEN, now=0, request=None):
 def test_what_is_due():
     manual, orphaned = replace(BEHIND, unit=replace(UNIT, is_automated=False)), replace(SYNCED, orphans=["web_old"])
     assert (is_due(SYNCED), is_due(BEHIND), is_due(SYNCED, Memory())) == (False, True, True)
-    assert (is_due(manual), is_due(manual, request=Request("ana", "new"))) == (False, True)
+    assert (is_due(manual), is_due(manual, request=Request("ops", "new"))) == (False, True)
     assert not is_due(BEHIND, replace(SEEN, is_paused=True))
     assert (is_due(orphaned), is_due(replace(orphaned, unit=replace(UNIT, prunes=True)))) == (False, True)
 
@@ -99,8 +99,8 @@ def test_routes_wait_for_paused_models_but_a_key_does_not(paths, goes):
 def test_the_audit_log_keeps_its_limit_and_marks_what_was_cut_off(tmp_path):
     audit = Audit(tmp_path / "audit.db", keep=3)
     for number in range(5):
-        audit.end(audit.begin("sync", "ana", [f"app{number}"]), "done")
-    audit.begin("sync", "ana", ["app4"], "abc", plan={"hash": "1"})
+        audit.end(audit.begin("sync", "ops", [f"app{number}"]), "done")
+    audit.begin("sync", "ops", ["app4"], "abc", plan={"hash": "1"})
     audit.set_mark("paused", [1])
 
     again = Audit(tmp_path / "audit.db", keep=3)
@@ -117,7 +117,7 @@ def test_a_database_of_the_first_version_opens_and_so_does_a_newer_one(tmp_path)
     database.executescript(
         """CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, action, actor, subjects, "commit", plan, note,
         changes, status, error, output DEFAULT '', started, ended); CREATE TABLE marks (key TEXT PRIMARY KEY, value);
-        INSERT INTO runs VALUES (7, 'sync', 'ana', '["web"]', 'abc', NULL, '', '', 'done', NULL, 'out', 't', 't');
+        INSERT INTO runs VALUES (7, 'sync', 'ops', '["web"]', 'abc', NULL, '', '', 'done', NULL, 'out', 't', 't');
         PRAGMA user_version = 1"""
     )
     assert Audit(tmp_path / "audit.db", 10).run(7)["subjects"] == ["web"]
@@ -151,9 +151,9 @@ def test_settings_come_from_the_option_the_variable_the_folder_and_then_the_user
     ("users", "message"),
     [
         ({}, "users: .*at least 1"),
-        ({"ana": {"password": "hunter2"}}, "a secret does not belong in this file"),
-        ({"ana": {"password": {"file": "short"}}}, "users.ana.password: is under 12 characters"),
-        ({"ana": {"token": {"file": "long"}}, "bo": {"token": {"file": "long"}}}, "users.bo.token: is another user's"),
+        ({"ops": {"password": "hunter2"}}, "a secret does not belong in this file"),
+        ({"ops": {"password": {"file": "short"}}}, "users.ops.password: is under 12 characters"),
+        ({"ops": {"token": {"file": "long"}}, "ci": {"token": {"file": "long"}}}, "users.ci.token: is another user's"),
     ],
 )
 def test_the_server_does_not_start_without_sound_users(tmp_path, users, message):
@@ -167,7 +167,7 @@ controlPlane:
   image: registry.example.com/modelyard:1
   build: {context: ../modelyard}
   repository: {url: "https://git.example.com/ops/llm.git"}
-  users: {ana: {password: {secret: ana}}}
+  users: {ops: {password: {secret: ops}}}
 """
 
 

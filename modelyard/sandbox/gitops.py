@@ -142,7 +142,7 @@ def main() -> None:
         say("Done", "the Swarm ends with this command. Add --keep to look around in the console")
         return
     listener = socket.socket(fileno=int(sys.argv[1]))
-    say("Console", f"http://localhost:{listener.getsockname()[1]}/  as ana, with the password {team.secrets['ana']}")
+    say("Console", f"http://localhost:{listener.getsockname()[1]}/  as ops, with the password {team.secrets['ops']}")
     say("", "Ctrl-C ends it all")
     relay(listener, team)
 

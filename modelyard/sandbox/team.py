@@ -45,7 +45,7 @@ class Team:
         self.git("init", "--quiet", "--initial-branch=main")
         self.git("remote", "add", "origin", str(self.forge.repository))
         self.certificate, key = self_signed("localhost", MODELS_HOST, days=90)
-        self.secrets = {it: secrets.token_urlsafe(12) for it in ("ana", "bot", "hook", "appKey", "oldKey")}
+        self.secrets = {it: secrets.token_urlsafe(12) for it in ("ops", "bot", "hook", "appKey", "oldKey")}
         self.secrets |= {
             "tlsKey": key,
             "gitToken": self.forge.token,
@@ -81,7 +81,7 @@ class Team:
                 "repository": {"url": f"https://{self.forge.host}/llm.git"},
                 "git": {"tokens": {self.forge.host: {"secret": "gitToken"}}, "caCertificate": {"file": "forge.crt"}},
                 "users": {
-                    "ana": {"password": {"secret": "ana"}, "role": "deployer"},
+                    "ops": {"password": {"secret": "ops"}, "role": "deployer"},
                     "bot": {"token": {"secret": "bot"}},
                 },
                 "allowDeploy": True,
@@ -93,7 +93,7 @@ class Team:
 
     def git(self, *arguments: str) -> str:
         return run(
-            "git", "-c", "user.name=ana", "-c", "user.email=ana@example.com", *arguments, cwd=self.project
+            "git", "-c", "user.name=ops", "-c", "user.email=ops@example.com", *arguments, cwd=self.project
         ).strip()
 
     def commit(self, message: str) -> None:

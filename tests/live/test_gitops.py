@@ -39,7 +39,7 @@ def look(page, name):
 def test_the_whole_story(team):
     gitops.hand_over(team)
     untouched = {name: tasks(name) for name in ("gitops-models_chat", "gitops-edge_traefik", "gitops-reports_main")}
-    with console(str(team.http.base_url), "ana", team.secrets["ana"]) as page:
+    with console(str(team.http.base_url), "ops", team.secrets["ops"]) as page:
         gitops.commit_goes_live(team)
         expect(row(page, team.reports)).to_contain_text("out of sync")  # with no reload
         gitops.hand_edit_is_healed(team)
@@ -57,7 +57,7 @@ def test_the_whole_story(team):
         assert tasks(f"{team.web}_main") == before
         gitops.revert_restores(team)
 
-        log_in(page, "ana", team.secrets["ana"])
+        log_in(page, "ops", team.secrets["ops"])
         gitops.key_is_revoked_during_a_load(team)
         page.goto("/applications/gitops-models")
         expect(page.get_by_label("Rollout")).to_contain_text("waiting for its health check")

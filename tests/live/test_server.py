@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -25,6 +25,10 @@ AUTOMATED = {"automated": True}
 
 
 class Server(httpx.Client):
+    def is_ready(self):
+        with suppress(httpx.TransportError):
+            return self.get("/readyz").is_success
+
     def get_json(self, path):
         return self.get(f"/api/{path}").raise_for_status().json()
 
@@ -49,8 +53,8 @@ def serving(site, **settings):
     (site.folder / ".gitignore").write_text(".venv\nstate\nweights\n")
     if not (site.folder / ".git").exists():
         commit(site.folder)
-    users = {"ana": {"password": {"env": "PASSWORD"}, "token": {"env": "TOKEN"}, "role": "deployer"}}
-    users["vic"] = {"token": {"env": "VIEWER"}}
+    users = {"ops": {"password": {"env": "PASSWORD"}, "token": {"env": "TOKEN"}, "role": "deployer"}}
+    users["guest"] = {"token": {"env": "VIEWER"}}
     address = f"127.0.0.1:{free_port()}"
     config = write(
         site.folder.parent / "server", {"config.yaml": {"users": users, "listen": address, "data": "data"} | settings}
@@ -63,7 +67,7 @@ def serving(site, **settings):
     ):
         client.process = subprocess.Popen(command, cwd=site.folder, env=environment, stderr=log)
         try:
-            until(lambda: subprocess.run(["curl", "-fs", f"http://{address}/readyz"], capture_output=True).stdout)
+            until(client.is_ready)
             yield client
         finally:
             client.process.terminate()
@@ -181,7 +185,7 @@ def test_anothers_lock_is_respected_and_a_lost_database_loses_no_deployment(site
     name = site.add_application("web", app(), syncPolicy=AUTOMATED)
     site.up()
     before = tasks(f"{name}_web")
-    holder = {"pid": 1, "username": "ana", "hostname": socket.gethostname(), "timestamp": "2026-01-01T00:00:00Z"}
+    holder = {"pid": 1, "username": "ops", "hostname": socket.gethostname(), "timestamp": "2026-01-01T00:00:00Z"}
     lock = f"state/.pulumi/locks/organization/{site.name}/{site.name}/other.json"
     write(site.folder, {lock: json.dumps(holder)})
     write(site.folder.parent / "server", {"data/audit.db": "not a database" * 100})
@@ -205,7 +209,7 @@ def with_a_catalog(site):
 
 def test_the_console_takes_a_model_from_the_catalog_and_rolls_it_back(site):
     with_a_catalog(site)
-    with serving(site, allowDeploy=True) as server, console(str(server.base_url), "ana", PASSWORD) as page:
+    with serving(site, allowDeploy=True) as server, console(str(server.base_url), "ops", PASSWORD) as page:
 
         def apply(settings):
             page.get_by_label("Settings").fill(settings)
@@ -246,9 +250,9 @@ def test_the_console_takes_a_model_from_the_catalog_and_rolls_it_back(site):
         until(lambda: site.objects("service") == [])
 
     assert run("git", "log", "--format=%an: %s", "--skip=1", "-3", cwd=site.folder).split("\n")[:3] == [
-        "ana: Rollback tiny",
-        "ana: Apply tiny",
-        "ana: Install tiny",
+        "ops: Rollback tiny",
+        "ops: Apply tiny",
+        "ops: Install tiny",
     ]
     assert run("git", "status", "--porcelain", cwd=site.folder) == ""
 
@@ -300,7 +304,7 @@ def test_every_route_wants_a_caller_and_every_change_a_deployer(site):
         assert stranger.post("/api/webhook", headers={"X-Gitea-Signature": "0" * 64}).status_code == 401
         assert stranger.post("/api/login", content=b" " * (2**20 + 1)).status_code == 413
 
-        login = {"username": "ana", "password": PASSWORD}
+        login = {"username": "ops", "password": PASSWORD}
         assert stranger.post("/api/login", json=login, headers={"Sec-Fetch-Site": "cross-site"}).status_code == 403
         csrf = {"X-CSRF-Token": stranger.post("/api/login", json=login).json()["csrfToken"]}
         assert [stranger.post("/api/refresh", headers=headers).status_code for headers in ({}, csrf)] == [403, 202]
@@ -320,7 +324,7 @@ def test_every_route_wants_a_caller_and_every_change_a_deployer(site):
         )
         assert (refused.status_code, refused.json()) == (
             403,
-            {"error": "vic is a viewer. That takes the role deployer."},
+            {"error": "guest is a viewer. That takes the role deployer."},
         )
 
 
