@@ -1,6 +1,6 @@
 BIN := .venv/bin
 # The sandbox needs root. Without it, the live tests skip.
-SANDBOX := $(if $(filter 0,$(shell id -u)),$(BIN)/modelyard sandbox run --)
+SANDBOX := $(if $(filter 0,$(shell id -u)),$(BIN)/modelyard sandbox run --kubernetes --)
 
 .PHONY: install demo test lint pin
 

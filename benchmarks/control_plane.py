@@ -3,6 +3,7 @@
 modelyard sandbox run -- python benchmarks/control_plane.py
 """
 
+import json
 import os
 import time
 from datetime import UTC, datetime
@@ -13,18 +14,22 @@ from typing import Any
 from modelyard.process import run
 from modelyard.providers.engine import connect
 from modelyard.sandbox import server_image
-from modelyard.sandbox.team import Team, inspect, service, until
+from modelyard.sandbox.stage import OnSwarm
+from modelyard.sandbox.team import Team, until
 
 APPLICATIONS, SERVICES, RUNS, IDLE_SECONDS = 10, 10, 3, 65
 
 
 def declare(team: Team, number: int, version: int) -> None:
-    idle = {f"s{it}": service(str(version if it == 0 else 0), deploy={"replicas": 0}) for it in range(SERVICES)}
+    idle = {
+        f"s{it}": team.stage.application(str(version if it == 0 else 0), deploy={"replicas": 0})["services"]["main"]
+        for it in range(SERVICES)
+    }
     team.files[f"apps/{number}.yml"] = {"services": idle}
 
 
 def main() -> None:
-    team = Team(Path(os.environ["MODELYARD_SANDBOX"]), "bench", 443, server_image.publish())
+    team = Team(Path(os.environ["MODELYARD_SANDBOX"]), "bench", 443, server_image.publish(), OnSwarm())
     team.stack["models"], team.stack["applications"] = {}, []
     for number in range(APPLICATIONS):
         declare(team, number, 0)
@@ -57,11 +62,14 @@ def main() -> None:
         team.commit(f"Release {version}")
         team.push()
         called = datetime.now(UTC)
-        while f"VERSION={version}" not in inspect("app0_s0", ".Spec.TaskTemplate.ContainerSpec.Env"):
+        while not team.stage.has_version("app0_s0", str(version)):
             peak = max(peak, memory_of(server))
             time.sleep(0.25)
         to_write.append(
-            (datetime.fromisoformat(inspect("app0_s0", "json .UpdatedAt").strip('"')) - called).total_seconds()
+            (
+                datetime.fromisoformat(json.loads(run("docker", "service", "inspect", "app0_s0"))[0]["UpdatedAt"])
+                - called
+            ).total_seconds()
         )
         rest()
     time.sleep(5)

@@ -22,7 +22,7 @@ class Application(ReleaseComponent):
         *,
         is_awaited: bool = False,
     ) -> None:
-        """Call `preflight.check` first. A network that was adopted has no label to show that it is ours."""
+        """Call `swarm_preflight.check` first. A network that was adopted has no label to show that it is ours."""
         super().__init__(
             release,
             swarm.with_logins(release.logins),

@@ -1,5 +1,7 @@
 """`modelyard serve`, as a service of the stack that it follows."""
 
+from collections.abc import Mapping
+
 import pulumi
 
 from modelyard.components.inference import Inference
@@ -21,14 +23,16 @@ class ControlPlane(ReleaseComponent):
         """Its own runs do not wait for it, since the update ends them. Its successor sees how that went."""
         after: list[pulumi.Resource] = [*models.networks.values()]
         if settings.build and not scope.current():
-            after.append(build_image(release.name, settings, swarm))
+            after.append(build_image(release.name, settings, swarm.registries))
         super().__init__(release, swarm, after, opts, wait=not scope.current())
 
 
-def build_image(name: str, settings: control_plane.ControlPlane, swarm: Swarm) -> pulumi.Resource:
+def build_image(
+    name: str, settings: control_plane.ControlPlane, logins: Mapping[str, Mapping[str, pulumi.Input[str]]]
+) -> pulumi.Resource:
     import pulumi_docker  # an extra, which only this needs
 
-    login = swarm.registries.get(server := settings.image.partition("/")[0])
+    login = logins.get(server := settings.image.partition("/")[0])
     password = pulumi.Output.secret(login["password"]) if login else None
     return pulumi_docker.Image(
         name,

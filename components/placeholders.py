@@ -23,11 +23,13 @@ class Placeholders:
         *_, types, name = urn.split("::")
         return self._declared.get(f"{types.rpartition('$')[2]}::{name}")
 
-    def declare(self, kept: Sequence[dict[str, Any]]) -> None:
+    def declare(self, kept: Sequence[dict[str, Any]], provider: pulumi.ProviderResource | None = None) -> None:
         """`kept` are as in Pulumi's state, where each comes after what it depends on."""
         for state in kept:
             if not self._find(state["urn"]):
                 before = [found for urn in state["dependencies"] if (found := self._find(urn))]
-                opts = pulumi.ResourceOptions(self._find(state["parent"]), before)
+                opts = pulumi.ResourceOptions(
+                    self._find(state["parent"]), before, provider=provider if state["custom"] else None
+                )
                 kind = pulumi.CustomResource if state["custom"] else pulumi.ComponentResource
                 kind(state["type"], state["urn"].rpartition("::")[2], {}, opts)

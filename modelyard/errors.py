@@ -8,6 +8,10 @@ class ModelyardError(Exception):
     """Its text names the object, the cause and the fix, and is shown without a traceback."""
 
 
+class NoAnswer(ModelyardError):
+    """From a target, which may be back in a moment."""
+
+
 def nearest(word: str, choices: Iterable[str]) -> str | None:
     by_lower_case = {choice.lower(): choice for choice in choices}
     matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)

@@ -3,14 +3,15 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from modelyard import yamltree
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError, suggest
-from modelyard.stackfile.load import read_layers
+from modelyard.plan.names import ClusterNames, Names
+from modelyard.stackfile.load import overlay, read_layers
 from modelyard.stackfile.models import as_written
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets, look_up, references
@@ -28,6 +29,17 @@ class StackFile:
     stack: Stack
     stand_in_files: Mapping[str, bytes] = field(default_factory=dict)
     draft: bytes | None = None  # what its file would hold after an edit
+    profile: Node | None = None  # from site.configMap. It lies under the stack's site, and is no part of the tree
+
+    @property
+    def names(self) -> Names:
+        return ClusterNames(self.name) if self.stack.kubernetes else Names(self.name)
+
+    def with_profile(self, profile: Node | None) -> "StackFile":
+        if not profile:
+            return self
+        below = Node({"site": profile}, profile.place)
+        return replace(self, stack=validate(Stack, overlay(below, self.tree)), profile=profile)
 
     @property
     def path(self) -> Path:

@@ -8,9 +8,9 @@ from typing import Any
 from modelyard import project
 from modelyard.differences import Difference, differences
 from modelyard.errors import ModelyardError
-from modelyard.plan.stack import offline
 from modelyard.providers.rules import with_safe_defaults
 from modelyard.providers.spec import ServiceSpec, from_engine, to_engine
+from modelyard.targets import offline
 
 __all__ = ["Difference", "ModelyardError", "ServiceSpec", "drift", "engine_spec", "services"]
 
@@ -21,6 +21,8 @@ def services(stack: str, root: str | Path = ".", *, files: Mapping[str, str] | N
     `files` stand in for an application's files of those paths. What `modelyard validate` refuses raises ModelyardError.
     """
     file = project.load(project.find_root(Path(root).resolve()), stack)
+    if file.stack.kubernetes:
+        raise ModelyardError(f"Stack '{stack}' is on Kubernetes. Test the output of `modelyard render --json` instead.")
     plan = offline(replace(file, stand_in_files={path: text.encode() for path, text in (files or {}).items()}))
     if plan.problems:
         raise ModelyardError("\n".join(plan.problems.values()))

@@ -16,6 +16,7 @@ from modelyard.errors import ModelyardError
 MAX_BYTES = 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
+_GENERATED = 16  # times the size and the values
 
 _NO_BREAK_SPACE = "Replace the no-break space, as pasted from a web page, with a plain one."
 _LIKELY_CAUSES = [
@@ -92,22 +93,27 @@ def read_bytes(path: Path, name: str) -> bytes:
 
 def parse(source: bytes, name: str, places: Sequence[str] = ()) -> Node:
     """`places` says where each line came from, if a template made them."""
+    documents = parse_all(source, name, places)
+    if len(documents) > 1:
+        raise ModelyardError(f"{documents[1].place}: a second YAML document starts here. Remove the '---' above it.")
+    return documents[0] if documents else Node(None, f"{name}:1")
+
+
+def parse_all(source: bytes, name: str, places: Sequence[str] = (), *, is_generated: bool = False) -> list[Node]:
+    """What Helm and Kustomize print can be large, and can set a key twice."""
 
     def place_of(line: int) -> str:
         return places[min(line, len(places) - 1)] if places else f"{name}:{line + 1}"
 
-    if len(source) > MAX_BYTES:
-        raise ModelyardError(f"{name}: is larger than the limit of 1 MiB. Split it.")
+    if len(source) > (limit := MAX_BYTES * (_GENERATED if is_generated else 1)):
+        raise ModelyardError(f"{name}: is larger than the limit of {limit // 2**20} MiB. Split it.")
     try:
-        documents = list(_Builder(yaml.parse(source, yaml.CSafeLoader), place_of).documents())
+        return list(_Builder(yaml.parse(source, yaml.CSafeLoader), place_of, is_generated).documents())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, source, place_of) from None
     except yaml.reader.ReaderError as error:
         place = place_of(source.count(b"\n", 0, error.position))
         raise ModelyardError(f"{place}: is not text: {error.reason}. Save the file as UTF-8.") from None
-    if len(documents) > 1:
-        raise ModelyardError(f"{documents[1].place}: a second YAML document starts here. Remove the '---' above it.")
-    return documents[0] if documents else Node(None, f"{name}:1")
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, source: bytes, place_of: Callable[[int], str]) -> ModelyardError:
@@ -120,8 +126,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: bytes, place_of: Callable
 class _Builder:
     """Works on the parser's events, so that limits apply before a deep or self-multiplying tree exists."""
 
-    def __init__(self, events: Iterator[yaml.Event], place_of: Callable[[int], str]) -> None:
+    def __init__(self, events: Iterator[yaml.Event], place_of: Callable[[int], str], is_generated: bool) -> None:
         self.events = events
+        self.is_generated = is_generated
         self.place_of = place_of
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # with its number of values and its height
         self.values = 0
@@ -167,7 +174,7 @@ class _Builder:
             place = self.node(event, depth).place
             if not isinstance(event, yaml.ScalarEvent):
                 raise ModelyardError(f"{place}: a key must be text. Quote a value that starts with '{{' or '['.")
-            if first := entries.get(event.value):
+            if (first := entries.get(event.value)) and not self.is_generated:
                 raise ModelyardError(f"{place}: '{event.value}' is already set at {first.place}. Keep one of them.")
             entries[event.value] = replace(self.node(next(self.events), depth), place=place)
         if merged := entries.pop("<<", None):
@@ -183,8 +190,8 @@ class _Builder:
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
             raise ModelyardError(f"{place}: is nested more than {MAX_DEPTH} levels deep. Flatten it.")
-        if self.values > MAX_VALUES:
-            raise ModelyardError(f"{place}: the file holds over {MAX_VALUES:,} values with aliases expanded. Split it.")
+        if self.values > (limit := MAX_VALUES * (_GENERATED if self.is_generated else 1)):
+            raise ModelyardError(f"{place}: the file holds over {limit:,} values with aliases expanded. Split it.")
 
 
 def _scalar(text: str) -> object:

@@ -10,7 +10,7 @@ from typing import Any
 import docker.tls
 import requests
 
-from modelyard.errors import ModelyardError
+from modelyard.errors import ModelyardError, NoAnswer
 from modelyard.providers import endpoint
 from modelyard.providers.ssh import SshAdapter
 
@@ -26,7 +26,7 @@ class NotFound(Refusal):
     pass
 
 
-class Unreachable(ModelyardError):
+class Unreachable(NoAnswer):
     def __init__(self, address: str, cause: BaseException) -> None:
         while deeper := cause.__cause__ or cause.__context__:
             cause = deeper

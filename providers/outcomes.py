@@ -20,6 +20,7 @@ from modelyard.providers.secrecy import redact
 @dataclass
 class _Run:
     pending: list[asyncio.Task[str | None]] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set)
 
 
@@ -43,13 +44,24 @@ def redacted(text: str) -> str:
 def expect(outcome: Coroutine[Any, Any, str | None]) -> asyncio.Task[str | None]:
     """The run will not end before `outcome`, and fails if that is a problem."""
     pending = _this_run().pending
-    pending.append(asyncio.create_task(outcome))
+    pending.append(asyncio.create_task(_noted(outcome, _this_run().problems)))
     if len(pending) == 1:
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a wait with no traceback
         conclusion: Any = asyncio.create_task(_conclude(pending))
         pulumi.Output.from_input(conclusion)  # Pulumi waits for every Output
     return pending[-1]
+
+
+async def _noted(outcome: Coroutine[Any, Any, str | None], problems: list[str]) -> str | None:
+    if problem := await outcome:
+        problems.append(problem)
+    return problem
+
+
+def has_failed() -> bool:
+    """So far."""
+    return bool(_this_run().problems)
 
 
 async def others_settled() -> None:

@@ -13,14 +13,20 @@ def key_id(hash_key: str) -> str:
     return hmac.new(hash_key.encode(), b"which key is this?", "sha256").hexdigest()[:8]
 
 
-def check_key(services: list[Json], wanted: str | None) -> None:
+def other_key(used: str, wanted: str | None) -> str | None:
     """Another key gives every secret and config another name, which restarts all that use them."""
+    if not wanted or used in ("", wanted) or is_switched_on("MODELYARD_NEW_KEY"):
+        return None
+    return (
+        "was deployed under another hashKey. Restore the stack's Pulumi settings from Git or, "
+        "to restart whatever uses a secret or config, run `MODELYARD_NEW_KEY=1 pulumi up`"
+    )
+
+
+def check_key(services: list[Json], wanted: str | None) -> None:
     for service in services:
-        if wanted and record_in(service["Spec"]).key not in ("", wanted) and not is_switched_on("MODELYARD_NEW_KEY"):
-            raise Refusal(
-                f"{service['Spec']['Name']} was deployed under another hashKey. Restore the stack's Pulumi settings "
-                "from Git or, to restart whatever uses a secret or config, run `MODELYARD_NEW_KEY=1 pulumi up`"
-            )
+        if problem := other_key(record_in(service["Spec"]).key, wanted):
+            raise Refusal(f"{service['Spec']['Name']} {problem}")
 
 
 def check_namespace(engine: Engine, owner: str, name: str, networks: Mapping[str, Json], adopt: bool) -> None:

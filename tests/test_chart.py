@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from modelyard import project, testing
-from modelyard.plan.stack import offline
+from modelyard.targets import offline
 from modelyard.templating.jinja import render
 from tests.samples import commit, problems, with_application, write
 

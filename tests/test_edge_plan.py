@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import serialization
 from modelyard.charts.edge.files import gate
 from modelyard.errors import ModelyardError
 from modelyard.plan import traefik
-from modelyard.plan.stack import build
+from modelyard.plan.swarm import build
 from modelyard.sandbox.certificate import self_signed
 from tests.samples import STORY, load
 

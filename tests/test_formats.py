@@ -12,9 +12,9 @@ from modelyard import project
 from modelyard.catalog import lookup
 from modelyard.catalog.schema import hash_of
 from modelyard.plan import document
-from modelyard.plan.stack import offline
 from modelyard.providers import content, drain, network, ownership, record, roster, rules, service
 from modelyard.providers.spec import ServiceSpec, to_engine
+from modelyard.targets import offline
 from tests.samples import STORY, load, with_model
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from modelyard import project
-from modelyard.plan.stack import offline
+from modelyard.targets import offline
 from tests.samples import STORY, load, modelyard, problems, resolved, with_model
 
 QWEN = "/models/Qwen/Qwen3-8B/b968826d9c46dd6066d109eabc6255188de91218"

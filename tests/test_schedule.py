@@ -7,19 +7,18 @@ import pulumi
 import pytest
 
 from modelyard import project
-from modelyard.commands.observe import Health
-from modelyard.commands.report import Change
 from modelyard.components.control_plane import build_image
 from modelyard.control import alerts, schedule, settings
 from modelyard.control.audit import Audit
-from modelyard.control.desired import Unit
 from modelyard.control.schedule import Memory, Request
 from modelyard.control.standing import Standing
 from modelyard.differences import Difference
 from modelyard.errors import ModelyardError
-from modelyard.plan.stack import offline
 from modelyard.providers import Swarm
+from modelyard.report import Change
 from modelyard.sandbox.certificate import self_signed
+from modelyard.targets import offline
+from modelyard.targets.base import Health, Unit
 from tests.samples import STORY, load, problems, write
 
 UNIT = Unit("web", "Application", "web", None, is_automated=True, prunes=False, wave=0, fingerprint="new")
@@ -153,7 +152,7 @@ def test_settings_come_from_the_option_the_variable_the_folder_and_then_the_user
         ({}, "users: .*at least 1"),
         ({"ops": {"password": "hunter2"}}, "a secret does not belong in this file"),
         ({"ops": {"password": {"file": "short"}}}, "users.ops.password: is under 12 characters"),
-        ({"ops": {"token": {"file": "long"}}, "ci": {"token": {"file": "long"}}}, "users.ci.token: is another user's"),
+        ({"ops": {"token": {"file": "long"}}, "ci": {"token": {"file": "long"}}}, "users.ops.token: is another user's"),
     ],
 )
 def test_the_server_does_not_start_without_sound_users(tmp_path, users, message):

@@ -19,13 +19,13 @@ def choose(entry: Entry, asked: Model, card: Card | None) -> Variant:
     gpus = asked.gpus if "gpus" in asked.model_fields_set else None
     wants_cards = bool(variants[0].gpus if gpus is None else gpus)  # so a small card never means the CPU, unasked
     on_one_node = [variant for variant in variants if variant.requires.nodes == 1]
-    possible = [variant for variant in on_one_node if bool(variant.gpus) == wants_cards] or on_one_node
+    possible = [variant for variant in on_one_node if bool(variant.gpus) == wants_cards] or on_one_node or variants
     if suited := [variant for variant in possible if suits(variant, card, gpus)]:
         return suited[0]
-    if possible and (asked.variant or entry.config):  # `fit` has the last word, and names the ways out
+    if asked.variant or (on_one_node and entry.config):  # `fit` has the last word, and names the ways out
         return min(possible, key=lambda variant: variant.requires.gpu_memory * variant.gpus)
     offers = "".join(f"\n  {variant.id}: {needs(variant)}" for variant in variants)
-    fix = "To run one all the same, name it with `variant`" if possible else "A model runs on one node here"
+    fix = "To run one all the same, name it with `variant`"
     raise Mistake(["model"], f"no variant of {asked.model} suits this site. {fix}.{offers}")
 
 

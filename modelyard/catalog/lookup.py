@@ -12,7 +12,7 @@ from modelyard.catalog import swiss
 from modelyard.catalog.files import Files, digest_of, is_url
 from modelyard.catalog.schema import Entry
 from modelyard.errors import ModelyardError, suggest
-from modelyard.stackfile.schema import Site
+from modelyard.stackfile.site import Site
 from modelyard.stackfile.values import Digest
 from modelyard.units import numbers_in
 from modelyard.validation import Mistake, Section, matching, validate

@@ -9,7 +9,7 @@ from modelyard.cache import cached
 from modelyard.catalog.schema import COMMIT
 from modelyard.errors import ModelyardError
 from modelyard.node.hub import Hub, select
-from modelyard.stackfile import schema
+from modelyard.stackfile import site
 from modelyard.stackfile.secrets import Secrets
 from modelyard.stackfile.values import SecretRef
 
@@ -20,7 +20,7 @@ def is_repository(reference: str) -> bool:
     return "/" in reference
 
 
-def hub_of(settings: schema.Hub, secrets: Secrets | None = None) -> Hub:
+def hub_of(settings: site.Hub, secrets: Secrets | None = None) -> Hub:
     def text(reference: SecretRef | None) -> str | None:
         return secrets.text(reference) if reference and secrets and secrets.are_real else None
 

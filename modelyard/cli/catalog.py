@@ -22,7 +22,7 @@ def _sources(catalog: str | None, stack: str | None, gpu: str | None) -> tuple[l
     from modelyard import project
     from modelyard.catalog.lookup import locations
     from modelyard.commands.fitting import card_named
-    from modelyard.stackfile.schema import Site
+    from modelyard.stackfile.site import Site
 
     has_one_stack = not catalog and (root := project.root_above(Path.cwd())) and len(project.stack_names(root)) == 1
     file = load(stack) if has_one_stack or (stack and not catalog) else None

@@ -23,6 +23,13 @@ ExpectRevision = Annotated[int | None, typer.Option(min=0, help="Refuse if the r
 
 
 def load(stack: str | None) -> "StackFile":
+    """With any profile that its target holds."""
+    from modelyard import targets
+
+    return targets.of(load_offline(stack)).with_profile()
+
+
+def load_offline(stack: str | None) -> "StackFile":
     from modelyard import project
 
     root = project.find_root(Path.cwd())

@@ -26,7 +26,7 @@ def sync(
     application: Annotated[str, typer.Argument(help="As the console names it.")],
     server: Server = None,
     prune: Annotated[bool, typer.Option("--prune", help="Also remove its orphans.")] = False,
-    retry: Annotated[bool, typer.Option("--retry", help="Send specs that Swarm has rolled back.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Send specs that were rolled back.")] = False,
     as_json: Json = False,
 ) -> None:
     """Have a control plane deploy one application now, and wait for it."""

@@ -15,6 +15,7 @@ from modelyard.cli.common import (
     Server,
     Stack,
     load,
+    load_offline,
     print_json,
     print_json_or_yaml,
     remote,
@@ -63,10 +64,10 @@ def validate(
 
 @app.command()
 def doctor(stack: Stack = None, as_json: Json = False) -> None:
-    """Check the target's Engine, GPU setup, disks and ports, and the certificate. Exits with 1 on a fault."""
-    from modelyard.doctor.examine import examine
+    """Check the target, its GPUs, disks and ports, and the certificate. Exits with 1 on a fault."""
+    from modelyard import targets
 
-    report = examine(load(stack))
+    report = targets.of(load(stack)).examine()
     is_ready = all(finding.status != "fail" for findings in report.values() for finding in findings)
     if as_json:
         print_json({"ok": is_ready, "checks": [{"on": on, **vars(it)} for on, found in report.items() for it in found]})
@@ -84,13 +85,13 @@ def render(
     plan: PlanFile = None,
     as_json: Json = False,
 ) -> None:
-    """Print the service specs that would run, with no target, state or secret."""
+    """Print the specs or manifests that would run, with no target, state or secret."""
     from modelyard import project
     from modelyard.commands import releases, render
     from modelyard.plan import document
 
     if not plan:
-        print_json_or_yaml(render.render(load(stack), application), as_json)
+        print_json_or_yaml(render.render(load_offline(stack), application), as_json)
     elif ((planned := document.read(plan)).base and project.root_above(Path.cwd())) or stack:
         print_json_or_yaml(render.render(releases.with_plan(load(stack), planned), application or "models"), as_json)
     else:
@@ -119,7 +120,7 @@ def diff(
         answer = remote(server).diff(planned)
         print(json.dumps(answer, indent=2) if as_json else answer["output"])
         sys.exit(2 if answer["changed"] else 0)
-    file = releases.with_plan(load(stack), planned) if planned else load(stack)
+    file = releases.with_plan(load(stack), planned) if planned else load_offline(stack)
     found = compare.against(file.root, file.name, base) if base else deploy.preview(file)
     print(json.dumps(found.as_json(), indent=2) if as_json else found.as_markdown() if markdown else found.as_text())
     sys.exit(2 if found else 0)
@@ -137,8 +138,8 @@ def apply(
     plan: PlanFile = None,
     expect_revision: ExpectRevision = None,
     server: Server = None,
-    retry: Annotated[bool, typer.Option("--retry", help="Send specs that Swarm has rolled back.")] = False,
-    rebuild: Annotated[bool, typer.Option("--rebuild", help="Accept another Swarm than the one in state.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Send specs that were rolled back.")] = False,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Accept another target than the one in state.")] = False,
     as_json: Json = False,
 ) -> None:
     """Deploy, heal drift, and wait until all is healthy. A plan is first written into the stack file."""
@@ -176,10 +177,10 @@ def status(stack: Stack = None, server: Server = None, as_json: Json = False) ->
 
 @app.command()
 def logs(
-    name: Annotated[str, typer.Argument(help="A model, an application, `edge`, or a service's name in Swarm.")],
+    name: Annotated[str, typer.Argument(help="A model, an application, `edge`, or a service.")],
     stack: Stack = None,
     server: Server = None,
-    tail: Annotated[int, typer.Option(min=0, help="Lines from each task.")] = 100,
+    tail: Annotated[int, typer.Option(min=0, help="Lines from each service.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f")] = False,
     as_json: Json = False,
 ) -> None:

@@ -6,16 +6,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from modelyard import checkout, project
-from modelyard.commands.report import Change, Diff
-from modelyard.differences import SECRET, Difference, differences
+from modelyard import checkout, project, targets
+from modelyard.differences import differences
 from modelyard.errors import ModelyardError
-from modelyard.plan.stack import offline
 from modelyard.process import run
-from modelyard.providers.cost import cost_of
-from modelyard.providers.secrecy import wrap_parts
-from modelyard.providers.spec import ServiceSpec
-from modelyard.release import Content, Release, Workload, readable
+from modelyard.project import StackFile
+from modelyard.report import Change, Diff
 from modelyard.stackfile.applications import Allow, Application
 from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.schema import Stack
@@ -23,7 +19,6 @@ from modelyard.stackfile.secrets import references
 from modelyard.validation import dotted
 
 _COST_UNKNOWN = "is missing or refused at the base. It shows as new, but may be running, so the cost is unknown."
-_NOTHING = Release("", {}, {}, {}, {})
 
 
 def against(root: Path, name: str, base: str) -> Diff:
@@ -42,15 +37,16 @@ def against(root: Path, name: str, base: str) -> Diff:
         for side in (old / inside.strip(), new):
             _copy(root, side, "--others", "--ignored", "--", "*.env", "*.env.*")
         after = project.load(new, name)
-        plan = offline(after)
+        plan = targets.offline(after)
         if plan.problems:
             raise ModelyardError("\n".join(plan.problems.values()))
-        stack_before, releases_before, unknown = _base(old / inside.strip(), name)
+        earlier, releases_before, unknown = _base(old / inside.strip(), name)
     before, now = ({release.name: release for release in releases} for releases in (releases_before, plan.releases))
-    changes = [c for key in before | now for c in _changes(before.get(key, _NOTHING), now.get(key, _NOTHING))]
-    return Diff(
-        sorted(changes, key=lambda change: (change.name, change.kind)), [*_grants(stack_before, after.stack), *unknown]
-    )
+    target, changes = targets.of(after), list[Change]()
+    if earlier and (left := targets.of(earlier)).kind != target.kind:
+        changes, before = [change for release in releases_before for change in left.changes(release, None)], {}
+    changes += [change for key in before | now for change in target.changes(before.get(key), now.get(key))]
+    return Diff(sorted(changes, key=lambda change: (change.name, change.kind)), [*_grants(earlier, after), *unknown])
 
 
 def _copy(root: Path, target: Path, *selection: str) -> None:
@@ -60,66 +56,20 @@ def _copy(root: Path, target: Path, *selection: str) -> None:
             shutil.copyfile(root / name, target / name, follow_symlinks=False)
 
 
-def _base(root: Path, name: str) -> tuple[Stack | None, list[Release], list[str]]:
+def _base(root: Path, name: str) -> tuple[StackFile | None, list[Any], list[str]]:
     """A base that is missing or broken must not block the change that mends it. All then shows as new."""
     try:
         file = project.load(root, name)
-        plan = offline(file)
+        plan = targets.offline(file)
     except ModelyardError:
         return None, [], [f"The stack {_COST_UNKNOWN}"]
-    return file.stack, plan.releases, [f"Application {application} {_COST_UNKNOWN}" for application in plan.problems]
+    return file, plan.releases, [f"Application {application} {_COST_UNKNOWN}" for application in plan.problems]
 
 
-def _changes(before: Release, after: Release) -> Iterator[Change]:
-    for kind in ("network", "secret", "config"):
-        old, new = getattr(before, f"{kind}s"), getattr(after, f"{kind}s")
-        for name in old | new:
-            if name not in old or name not in new:
-                yield Change(kind, name, "create" if name in new else "delete")
-            elif fields := _content_differences(kind, old[name], new[name]):
-                yield Change(kind, name, "update", fields)
-    for name in before.services | after.services:
-        old_spec, new_spec = _with_contents(before, name), _with_contents(after, name)
-        if not old_spec or not new_spec:
-            yield Change("service", name, "create" if new_spec else "delete", cost=cost_of(old_spec, new_spec))
-        elif old_spec != new_spec:
-            fields = _spec_differences(before.services[name], after.services[name])
-            yield Change("service", name, "update", fields, cost_of(old_spec, new_spec))
-
-
-def _content_differences(kind: str, before: Any, after: Any) -> list[Difference]:
-    if kind == "network":
-        return list(differences(before, after))
-    fields = list(differences(before.options, after.options))
-    if before.data != after.data:
-        old, new = readable(before.data), readable(after.data)
-        is_shown = kind == "config" and isinstance(old, str) and isinstance(new, str)
-        fields.append(Difference("text", old, new) if is_shown else Difference("content", SECRET, SECRET))
-    return fields
-
-
-def _with_contents(release: Release, name: str) -> ServiceSpec | None:
-    """Its files' names stand for their content, as hashed names do."""
-    if name not in release.services:
-        return None
-    form = release.services[name].spec.form()
-    for kind in ("secrets", "configs"):
-        contents: dict[str, Content] = getattr(release, kind)
-        for file in form.get(kind, {}).values():
-            if content := contents.get(file["name"]):
-                file["name"] += str(hash((content.data, content.options["template_driver"])))
-    return ServiceSpec.model_validate(form)
-
-
-def _spec_differences(before: Workload, after: Workload) -> list[Difference]:
-    forms, secret = [before.spec.form(), after.spec.form()], before.secret_parts | after.secret_parts
-    old, new = (wrap_parts(form, secret, lambda _: SECRET) for form in forms)
-    return list(differences(old, new, [difference.path for difference in differences(forms[0], forms[1])]))
-
-
-def _grants(before: Stack | None, after: Stack) -> Iterator[str]:
-    if not before or (before.swarm.host, before.swarm.context) != (after.swarm.host, after.swarm.context):
-        yield f"The target is now {after.swarm.host or after.swarm.context or 'the default Docker host'}."
+def _grants(base: StackFile | None, head: StackFile) -> Iterator[str]:
+    if (address := targets.of(head).address) != (base and targets.of(base).address):
+        yield f"The target is now {address}."
+    before, after = base.stack if base else None, head.stack
     earlier = {app.name: app for app in before.applications} if before else {}
     for app in after.applications:
         yield from (f"Application {app.name} {grant}." for grant in _application_grants(earlier.get(app.name), app))
@@ -131,7 +81,7 @@ def _grants(before: Stack | None, after: Stack) -> Iterator[str]:
 
 
 def _control_plane_grants(before: ControlPlane | None, after: ControlPlane | None) -> Iterator[str]:
-    keys = {"repository", "image", "users", "allow_deploy", "direct_commits", "prune", "host", "backend"}
+    keys = {"repository", "image", "users", "allow_deploy", "direct_commits", "prune", "host", "backend", "rbac"}
     old, new = (
         it.model_dump(by_alias=True, include=keys, exclude_defaults=True) if it else {} for it in (before, after)
     )
@@ -151,7 +101,9 @@ def _application_grants(before: Application | None, after: Application) -> Itera
     if after.source.repo_url != (before and before.source.repo_url):
         yield f"now comes from {after.source.repo_url or 'this repository'}"
     if after.adopt and not (before and before.adopt):
-        yield f"takes over the Swarm stack {after.release}"
+        yield f"takes over what is called {after.release}"
+    if after.namespace and after.namespace != (before and before.namespace):
+        yield f"goes into the namespace {after.namespace}"
 
 
 def _secret_uses(stack: Stack) -> Iterator[str]:

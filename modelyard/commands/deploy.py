@@ -7,13 +7,16 @@ from contextlib import contextmanager
 from typing import Any
 
 from pulumi import automation
+from pydantic import TypeAdapter
 
-from modelyard.commands.report import Action, Change, Diff
 from modelyard.differences import SECRET, differences
 from modelyard.errors import ModelyardError
+from modelyard.manifests.changes import change as change_between
+from modelyard.manifests.objects import HOLD_DATA
 from modelyard.process import require_pulumi
 from modelyard.project import DRAFT, StackFile
 from modelyard.providers.cost import Cost
+from modelyard.report import REPORT, Action, Change, Diff
 
 Events = list[automation.EngineEvent]
 
@@ -26,17 +29,19 @@ _NOISE = ("update failed", "preview failed", "an unhandled error occurred")
 
 def preview(file: StackFile) -> Diff:
     events: Events = []
-    with tempfile.NamedTemporaryFile(buffering=0) as draft, _stack(file, events, {DRAFT: draft.name}) as stack:
+    with tempfile.NamedTemporaryFile(buffering=0) as draft, tempfile.NamedTemporaryFile() as report:
         draft.write(file.draft or b"")
-        stack.preview(refresh=True, diff=True, on_event=events.append)
-    return _diff(events)
+        with _stack(file, events, {DRAFT: draft.name, REPORT: report.name}) as stack:
+            stack.preview(refresh=True, diff=True, on_event=events.append)
+        return _diff(events, report.read())
 
 
 def apply(file: StackFile, switches: dict[str, bool], show: Callable[[str], None]) -> Diff:
     events: Events = []
-    with _stack(file, events, {name: "1" for name, is_on in switches.items() if is_on}) as stack:
+    variables = {name: "1" for name, is_on in switches.items() if is_on}
+    with tempfile.NamedTemporaryFile() as report, _stack(file, events, variables | {REPORT: report.name}) as stack:
         stack.up(refresh=True, on_event=events.append, on_output=show, color="never")
-    return _diff(events)
+        return _diff(events, report.read())
 
 
 @contextmanager
@@ -68,16 +73,29 @@ def _messages(events: Events) -> Iterator[tuple[str | None, str, str]]:
             yield found.urn, found.severity, text
 
 
-def _diff(events: Events) -> Diff:
+def _diff(events: Events, report: bytes) -> Diff:
     costs = {urn: Cost(text) for urn, _, text in _messages(events) if text in list(Cost)}
     steps = [event.resource_pre_event.metadata for event in events if event.resource_pre_event]
+    on_the_cluster = _reported(steps, report)
     steps = [step for step in steps if step.type.startswith(_OURS) and step.op.value in _ACTIONS]
     rosters = [step for step in steps if step.type == f"{_OURS}Roster"]
     strays = [change for step in rosters for change in _strays(_inputs(step.old), _inputs(step.new))]
     changes = [_change(step, costs.get(step.urn)) for step in steps if step not in rosters]
     # A service that is dropped shows twice, and Pulumi's own step says more.
-    by_name = {(change.name, change.kind): change for change in [*strays, *filter(None, changes)]}
+    by_name = {(change.name, change.kind): change for change in [*on_the_cluster, *strays, *filter(None, changes)]}
     return Diff([by_name[key] for key in sorted(by_name)])
+
+
+def _reported(steps: list[automation.StepEventMetadata], report: bytes) -> list[Change]:
+    """On Kubernetes the program knows more than Pulumi does, except of which leftovers are in state."""
+    removed = [it.old for it in steps if it.type.startswith("kubernetes:") and it.op.value == "delete" and it.old]
+    deleted = [
+        change_between(dict(it.inputs), None) for it in removed if it.inputs and it.inputs["kind"] not in HOLD_DATA
+    ]
+    known = {(change.kind, change.name) for change in deleted}
+    listed = TypeAdapter(list[Change]).validate_json(report or b"[]")
+    others = [it for it in listed if it.action != "delete" or (it.kind, it.name) not in known]
+    return [*deleted, *(Change(it.kind, it.name, "unexpected") if it.action == "delete" else it for it in others)]
 
 
 def _change(step: automation.StepEventMetadata, cost: Cost | None) -> Change | None:

@@ -46,7 +46,7 @@ def drafted_at(file: StackFile, where: tuple[str, ...], section: Settings | None
         for path, value in changes:
             if value is _ABSENT and inherited.depth_along(path) == len(path):
                 text = yamledit.assign(text, path, None)  # which removes what a base file sets
-        draft = project.load(file.root, file.name, mark + text.encode())
+        draft = project.load(file.root, file.name, mark + text.encode()).with_profile(file.profile)
     except (yaml.YAMLError, ModelyardError) as error:
         raise _by_hand(file, where, section, f"the result would not load: {error}") from None
     after, others_after = _split(draft, where)

@@ -18,7 +18,7 @@ from modelyard.fit.verdict import Load, Verdict, judge, unchecked
 from modelyard.jsonfile import read_json
 from modelyard.plan import sizing
 from modelyard.plan.resolve import resolve
-from modelyard.stackfile.schema import Site
+from modelyard.stackfile.site import Site
 from modelyard.units import format_size, parse_size
 
 

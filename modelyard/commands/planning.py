@@ -22,7 +22,7 @@ from modelyard.plan.document import Document
 from modelyard.plan.resolve import resolve
 from modelyard.project import StackFile
 from modelyard.stackfile.models import ModelName, as_written
-from modelyard.stackfile.schema import Site
+from modelyard.stackfile.site import Site
 from modelyard.validation import Mistake, describe, validate
 
 

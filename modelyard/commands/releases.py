@@ -3,21 +3,17 @@
 import json
 from contextlib import suppress
 
-from modelyard import history
+from modelyard import history, targets
 from modelyard.catalog.schema import hash_of
 from modelyard.commands import emit
 from modelyard.differences import differences
 from modelyard.errors import ModelyardError, suggest
 from modelyard.plan import document
 from modelyard.plan.document import Document
-from modelyard.plan.names import Names
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.stack import check_model, resolve_model
 from modelyard.project import StackFile
-from modelyard.providers.base import owner_of
-from modelyard.providers.engine import Engine, Json, connect
-from modelyard.providers.swarm import owner_name
-from modelyard.providers.wire import dig
+from modelyard.targets.base import Json, Running
 
 
 def with_plan(file: StackFile, plan: Document) -> StackFile:
@@ -35,7 +31,7 @@ def with_plan(file: StackFile, plan: Document) -> StackFile:
 
 def _facts(plan: Document) -> Json:
     origin, model = plan.release.origin, plan.release.model
-    site = plan.site.model_dump(include={"weights": True, "gpu": {"kind"}})
+    site = plan.site.model_dump(include={"weights": True, "weights_claim": True, "gpu": {"kind", "resource"}})
     return model.model_dump(by_alias=True, exclude={"catalog"}) | {"site": site, "variantHash": origin and origin.hash}
 
 
@@ -43,14 +39,8 @@ def _stale(name: str, cause: str) -> ModelyardError:
     return ModelyardError(f"The plan for {name} is stale, as {cause.rstrip()}\nRun `modelyard plan` again.")
 
 
-def _target(file: StackFile) -> tuple[Engine, str]:
-    return connect(file.stack.swarm.host, file.stack.swarm.context), owner_name(file.project_name(), file.name)
-
-
-def _deployed(file: StackFile, name: str) -> Json | None:
-    engine, owner = _target(file)
-    live = engine.find("services", Names(file.name).model(name))
-    return live if live and owner_of(live) == owner else None
+def _deployed(file: StackFile, name: str) -> Running | None:
+    return targets.of(file).look().running.get(file.names.model(name))
 
 
 def for_install(file: StackFile, plan: Document) -> StackFile:
@@ -71,7 +61,7 @@ def for_apply(file: StackFile, plan: Document) -> StackFile:
             ", after `modelyard plan` in this project" if draft and not plan.base else ""
         )
         raise ModelyardError(f"The release {name} does not exist yet. To create it, {fix}.")
-    if dig(live, "UpdateStatus.State") in ("updating", "rollback_started"):
+    if live.is_updating:
         raise ModelyardError(
             f"The release {name} has an update pending. Wait for it with `modelyard apply`, or roll back."
         )
@@ -81,7 +71,7 @@ def for_apply(file: StackFile, plan: Document) -> StackFile:
 def revisions(file: StackFile, name: str) -> list[history.Revision]:
     if name not in file.stack.models:
         raise ModelyardError(f"There is no model '{name}'. {suggest(name, file.stack.models)}")
-    return history.revisions(*_target(file), Names(file.name).model(name))
+    return targets.of(file).revisions(file.names.model(name))
 
 
 def expect_revision(file: StackFile, name: str, expected: int | None) -> None:

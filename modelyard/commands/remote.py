@@ -9,9 +9,9 @@ from urllib.parse import quote
 
 import httpx
 
-from modelyard.commands.observe import Health
 from modelyard.errors import ModelyardError, suggest
 from modelyard.plan.document import Document
+from modelyard.targets.base import Health
 
 Json = dict[str, Any]
 

@@ -3,19 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from modelyard import project
+from modelyard import project, targets
 from modelyard.commands.planning import naming
-from modelyard.differences import SECRET
 from modelyard.errors import ModelyardError, suggest
 from modelyard.plan import inference
 from modelyard.plan.document import Document
 from modelyard.plan.names import Names
-from modelyard.plan.stack import offline
-from modelyard.providers.rules import with_safe_defaults
-from modelyard.providers.secrecy import wrap_parts
-from modelyard.release import Release
-from modelyard.stackfile.schema import Stack, SwarmTarget
+from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets, references
+from modelyard.targets import offline, swarm
 
 
 def check(root: Path, name: str) -> dict[str, list[str]]:
@@ -27,7 +23,7 @@ def check(root: Path, name: str) -> dict[str, list[str]]:
 
 
 def render(file: project.StackFile, only: str | None) -> dict[str, Any]:
-    """Canonical specs and not Compose, so there is nothing in it to interpolate again."""
+    """Canonical specs or manifests, and not their sources, so there is nothing in it to interpolate again."""
     plan = offline(file)
     releases = (
         {"models": plan.models}
@@ -38,29 +34,15 @@ def render(file: project.StackFile, only: str | None) -> dict[str, Any]:
         raise ModelyardError("\n".join(problems))
     if only and only not in releases:
         raise ModelyardError(f"There is no application '{only}'. {suggest(only, releases)}")
-    return {release.name: _described(release) for release in ([releases[only]] if only else plan.releases)}
+    return {
+        release.name: targets.of(file).describe(release) for release in ([releases[only]] if only else plan.releases)
+    }
 
 
 def render_alone(plan: Document) -> dict[str, Any]:
     """With no project and no catalog, as the one model of a stack named `plan`."""
-    stack = Stack(swarm=SwarmTarget(), site=plan.site, models={plan.release.name: plan.release.model})
+    stack = Stack.model_construct(site=plan.site, models={plan.release.name: plan.release.model})
     secrets = Secrets({reference: b"unknown" for _, reference in references(stack)}, are_real=False)
     with naming("The plan"):
         release = inference.release(Names("plan"), stack, [plan.release], secrets)
-    return {release.name: _described(release)}
-
-
-def _described(release: Release) -> dict[str, Any]:
-    parts = {
-        "commit": release.commit,
-        "services": {
-            name: wrap_parts(with_safe_defaults(service.spec).form(), service.secret_parts, lambda _: SECRET)
-            for name, service in release.services.items()
-        },
-        "drain": {name: service.drain.model_dump() for name, service in release.services.items() if service.drain},
-        "networks": {name: {k: v for k, v in settings.items() if v} for name, settings in release.networks.items()},
-        "secrets": list(release.secrets),
-        "configs": list(release.configs),
-        "notes": list(release.notes),
-    }
-    return {key: value for key, value in parts.items() if value}
+    return {release.name: swarm.described(release)}

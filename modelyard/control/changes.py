@@ -8,7 +8,6 @@ from typing import Any
 import httpx
 
 from modelyard.commands import emit, planning, releases
-from modelyard.commands.report import Change, Diff
 from modelyard.control import desired, git, views
 from modelyard.control.controller import Controller
 from modelyard.control.schedule import Request
@@ -17,9 +16,9 @@ from modelyard.control.views import Json, Missing
 from modelyard.engines.base import Settings
 from modelyard.errors import ModelyardError
 from modelyard.plan.document import Document
-from modelyard.plan.names import Names
 from modelyard.project import StackFile
 from modelyard.providers.cost import Cost
+from modelyard.report import Change, Diff
 
 _PLANS_KEPT = 200
 
@@ -41,7 +40,7 @@ class Changes:
 
     @property
     def _models(self) -> Standing:
-        return views.standing_of(self.controller, Names(self._file.name).models)
+        return views.standing_of(self.controller, self._file.names.models)
 
     def plan(self, release: str | None, overrides: Settings) -> Json:
         if not release and not overrides.get("model"):
@@ -78,14 +77,14 @@ class Changes:
         }
 
     def _difference(self, draft: StackFile) -> tuple[Diff, desired.Desired]:
-        """Between the Swarm and the draft, in the units that the draft changes."""
+        """Between the target and the draft, in the units that the draft changes."""
         controller, before = self.controller, views.desired_of(self.controller)
         desired.confine(draft, controller.setup.settings.expose_env, before.checkout)
         after = desired.work_out(
             draft, before.checkout, before.commit, before.commits, before.config, controller.setup.settings
         )
         touched = [
-            it for name, it in standings(after, controller.swarm, False).items() if name in _changed(before, after)
+            it for name, it in standings(after, controller.look, False).items() if name in _changed(before, after)
         ]
         dropped = before.plan.documents.keys() - after.plan.documents.keys()
         removed = [Change("service", name, "delete", cost=Cost.STOPS) for name in dropped]
@@ -185,18 +184,18 @@ class Changes:
     def chat(self, release: str, prompt: str) -> Json:
         """One short completion, straight from the engine."""
         file = self._file
-        model, host = file.stack.models[release], Names(file.name).model(release)
+        model, host = file.stack.models[release], views.desired_of(self.controller).plan.urls[file.names.model(release)]
         body: dict[str, Any] = {
             "model": model.served_name or release,
             "messages": [{"role": "user", "content": prompt}],
         }
         try:
-            url = f"http://{host}:{model.port}/v1/chat/completions"
+            url = f"{host}/v1/chat/completions"
             answer = httpx.post(url, json=body | {"max_tokens": 256}, timeout=120, trust_env=False).raise_for_status()
             message = answer.json()["choices"][0]["message"]
             text = str(message.get("content") or message.get("reasoning_content") or message.get("reasoning") or "")
         except (httpx.HTTPError, ValueError, LookupError, TypeError, AttributeError):
-            fix = "It may be loading, or serve no chat. Only a server that runs in the Swarm can reach it"
+            fix = "It may be loading, or serve no chat. Only a server that runs on the target can reach it"
             raise ModelyardError(f"{release} gave no answer. {fix}.") from None
         return {"reply": self.controller.redacted(text), "seconds": round(answer.elapsed.total_seconds(), 2)}
 

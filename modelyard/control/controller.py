@@ -1,6 +1,5 @@
-"""The loop. It looks at the Swarm when something happens, and keeps at most one run going."""
+"""The loop. It looks at the target when something happens, and keeps at most one run going."""
 
-import json
 import logging
 import os
 import re
@@ -15,9 +14,6 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import urllib3
-
-from modelyard.commands.report import Diff
 from modelyard.control import alerts, schedule
 from modelyard.control.audit import Audit
 from modelyard.control.desired import Desired
@@ -25,14 +21,14 @@ from modelyard.control.driver import Driver, Locked
 from modelyard.control.follower import Follower
 from modelyard.control.schedule import Memory, Request, Work
 from modelyard.control.settings import Setup
-from modelyard.control.standing import Standing, Swarm, standings
+from modelyard.control.standing import Standing, standings
 from modelyard.errors import ModelyardError
-from modelyard.providers.engine import Engine, connect
 from modelyard.providers.secrecy import redact
+from modelyard.report import Diff
+from modelyard.targets.base import Look
 
 _CALM, _BUSY, _SETTLE, _LOCKED = 60, 2, 0.2, 15  # seconds
 _NOISE = r"@ \w+\.*| +[\w-]+:\S+ \S+( running)? *"  # a sign of life, or a resource that stays the same
-_EVENTS = {"type": ["service", "node", "container"], "event": ["create", "update", "remove", "die", "health_status"]}
 
 
 @dataclass
@@ -46,8 +42,8 @@ class Run:
 
 
 class Controller:
-    swarm: Swarm | None = None
-    problem: str | None = None  # why the Swarm cannot be seen
+    look: Look | None = None
+    problem: str | None = None  # why the target cannot be seen
     run: Run | None = None
 
     def __init__(self, setup: Setup) -> None:
@@ -94,7 +90,7 @@ class Controller:
         return Memory(**self.audit.mark(self._key_of(name)) or {})
 
     def _key_of(self, name: str) -> str:
-        """By its Swarm stack, which stays the same when it leaves the list."""
+        """By its release, which stays the same when it leaves the list."""
         return f"unit {standing.unit.stack if (standing := self.standings.get(name)) else name}"
 
     def remember(self, name: str, **changes: Any) -> None:
@@ -121,16 +117,11 @@ class Controller:
         with self._deciding:
             return {*self._requests, *(self.run.work.requests if self.run else ())}
 
-    def engine(self, desired: Desired) -> Engine:
-        return connect(desired.file.stack.swarm.host, desired.file.stack.swarm.context)
-
     def _listen(self) -> None:
-        with suppress(ModelyardError, OSError, urllib3.exceptions.HTTPError):
+        with suppress(ModelyardError):
             if desired := self.follower.desired:
-                query = {"filters": json.dumps(_EVENTS)}
-                with self.engine(desired).send("GET", "/events", None, params=query, stream=True) as events:
-                    for _ in events.iter_content(None):
-                        self._woken.set()
+                desired.target.listen(desired.plan.releases, self._woken.set)
+                self._woken.set()  # for what happens before it listens again
 
     def _watch_acme(self) -> None:
         """Only Traefik has such a certificate, and it renews it by itself if all is well."""
@@ -171,8 +162,8 @@ class Controller:
                 self._supersede()
         elif chosen and time.time() >= self._locked_until:
             self._begin(desired, chosen, requests)
-        if self.run or not self.swarm or any(it.health == "progressing" for it in self.standings.values()):
-            return _BUSY if self.swarm else _LOCKED
+        if self.run or not self.look or any(it.health == "progressing" for it in self.standings.values()):
+            return _BUSY if self.look else _LOCKED
         later = [at - time.time() for at in [self._locked_until, *(it.retry_at or 0 for it in memories.values())]]
         return min([_CALM, *(wait for wait in later if wait > 0)])
 
@@ -180,7 +171,7 @@ class Controller:
         """Drops those that a newer commit has overtaken."""
         units = {name: standing.unit.fingerprint for name, standing in self.standings.items()}
         valid = {name: it for name, it in self._requests.items() if units.get(name) == it.fingerprint}
-        early = {name: it for name, it in self._requests.items() if it.follows == desired.commit or not self.swarm}
+        early = {name: it for name, it in self._requests.items() if it.follows == desired.commit or not self.look}
         for name in (self._requests.keys() & units.keys()) - valid.keys() - early.keys():
             number = self.audit.begin("sync", self._requests[name].actor, [name], desired.commit)
             self.audit.end(number, "superseded", "A newer commit changed it before this was done.")
@@ -189,16 +180,16 @@ class Controller:
 
     def _look(self, desired: Desired) -> None:
         try:
-            swarm = Swarm.of(self.engine(desired))
-            self.standings, self.swarm, self.problem = standings(desired, swarm, self.setup.settings.prune), swarm, None
+            look = desired.target.look(desired.plan.releases)
+            self.standings, self.look, self.problem = standings(desired, look, self.setup.settings.prune), look, None
         except ModelyardError as error:
-            self.standings, self.swarm, self.problem = standings(desired, None, False), None, str(error)
+            self.standings, self.look, self.problem = standings(desired, None, False), None, str(error)
 
     def _tell(self, desired: Desired) -> None:
         self._alerts.update(
-            "The Swarm", ("cannot be reached", "", self.problem) if self.problem else None, desired.commit
+            desired.target.noun, ("cannot be reached", "", self.problem) if self.problem else None, desired.commit
         )
-        for name, standing in self.standings.items() if self.swarm else ():
+        for name, standing in self.standings.items() if self.look else ():
             at_start = self.run.work.standings.get(name) if self.run else None
             if not at_start and self.memory(name).error and schedule.is_over(self.memory(name), standing):
                 self.remember(name, error="", failed_in="")
@@ -207,7 +198,7 @@ class Controller:
                 is_shared = (
                     self.run and len(self.run.work.standings) > 1 and standing.rolled_back - at_start.rolled_back
                 )
-                memory = replace(memory, error="Swarm rolled its update back." if is_shared else "")
+                memory = replace(memory, error="Its update was rolled back." if is_shared else "")
             trouble = alerts.trouble_of(standing, memory, Diff(standing.changes).as_text())
             is_well = not standing.changes and standing.health == "healthy"
             if (trouble[0] != "failed" or not at_start) if trouble else is_well:

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from modelyard import cache, checkout
+from modelyard import cache, checkout, targets
 from modelyard.catalog.lookup import open_catalog
 from modelyard.control import desired
 from modelyard.control.audit import Audit, now
@@ -82,6 +82,7 @@ class Follower:
             file = self.desired.file
         else:
             file = desired.load(folder / repository.path, settings, folder)
+        file = targets.of(file).with_profile()
         sources = {
             app.name: (app.source.repo_url, app.source.revision, app.sync_policy.interval)
             for app in file.stack.applications
@@ -92,7 +93,11 @@ class Follower:
             if url and revision
         }
         commits = {name: head for name, head in heads.items() if head}
-        is_same = self.desired and (self.desired.commit, self.desired.commits) == (commit, commits)
+        is_same = self.desired and (self.desired.commit, self.desired.commits, self.desired.file.stack) == (
+            commit,
+            commits,
+            file.stack,
+        )
         if not is_same:
             open_catalog.cache_clear()
             self.desired = desired.work_out(file, folder, commit, commits, self._driver.secrets(file), settings)

@@ -19,7 +19,7 @@ class _Loop(Collector):
         yield GaugeMetricFamily(
             "modelyard_git_ok", "Whether the newest commit is in use", not controller.follower.problem
         )
-        yield GaugeMetricFamily("modelyard_target_up", "Whether the Swarm answers", bool(controller.swarm))
+        yield GaugeMetricFamily("modelyard_target_up", "Whether the target answers", bool(controller.look))
         runs = CounterMetricFamily("modelyard_runs", "Runs since the server started", labels=["status"])
         for status in ("done", "failed", "superseded", "waiting"):
             runs.add_metric([status], controller.outcomes[status])
@@ -31,7 +31,9 @@ class _Loop(Collector):
         cards = GaugeMetricFamily("modelyard_gpus", "Cards on each node", labels=["node", "state"])
         for node in views.nodes(controller):
             cards.add_metric([node["name"], "held"], len(node["gpusHeldBy"]))
-            cards.add_metric([node["name"], "free"], node["gpus"] - len(node["gpusHeldBy"]))
+            cards.add_metric(
+                [node["name"], "free" if node["isUsageKnown"] else "unknown"], node["gpus"] - len(node["gpusHeldBy"])
+            )
         yield cards
 
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
-from modelyard.plan.names import Names
 from modelyard.providers.engine import Json
 from modelyard.providers.scope import Scope
+from modelyard.release import Release
+from modelyard.targets.base import COMPONENT
 
 _FIRST_WAIT, _LONGEST_WAIT = 15, 1800  # seconds
 _QUICK_HEALS = 3
-_COMPONENT, _RESOURCE = "modelyard:index:", "pulumi-python:dynamic/swarm:"
 
 
 @dataclass(frozen=True)
@@ -132,12 +132,12 @@ class Work:
         file, units = self.desired.file, {name: standing.unit for name, standing in self.standings.items()}
         heals = [name for standing in self.standings.values() for name in _to_write_anyway(standing)]
         if any(unit.kind == "Removed" for unit in units.values()):
-            heals.append(Names(file.name).applications)
+            heals.append(file.names.applications)
         prunes = [unit.stack for name, unit in units.items() if self.prunes(name)]
 
         ours = [resource for resource in state if not resource["type"].startswith("pulumi:")]
-        pruned = {it["urn"] for it in ours if it["type"].startswith(_COMPONENT) and it["urn"].split("::")[-1] in prunes}
-        declared = {f"{kind}::{name}" for kind, name in self._declared()}
+        pruned = {it["urn"] for it in ours if it["type"].startswith(COMPONENT) and it["urn"].split("::")[-1] in prunes}
+        declared = set(self.desired.target.resources(self.desired.units.values(), self.standings, state))
         targets = {
             it["urn"] for it in ours if {it["urn"], it["parent"]} & pruned or it["urn"].split("::", 2)[2] in declared
         }
@@ -156,25 +156,14 @@ class Work:
             str(file.root), self.desired.commits, stacks, prunes, heals, with_models, unordered, sorted(targets), kept
         )
 
-    def _declared(self) -> Iterator[tuple[str, str]]:
-        """Each by type and name, as --target-dependents would also reach whatever uses a unit's network."""
-        yield f"{_RESOURCE}Roster", Names(self.desired.file.name).applications
-        for unit in self.desired.units.values():
-            is_due, release, component = unit.name in self.standings, unit.release, f"{_COMPONENT}{unit.kind}"
-            if release and (is_due or unit.kind in ("Inference", "Edge")):  # the others join their networks
-                kinds: dict[str, Collection[str]] = {"Network": release.networks}
-                if is_due:
-                    kinds |= {"Secret": release.secrets, "Config": release.configs}
-                    kinds |= {"Service": release.services, "Roster": [unit.stack]}
-                yield component, unit.stack
-                yield from ((f"{component}${_RESOURCE}{kind}", name) for kind in kinds for name in kinds[kind])
-
 
 def _to_write_anyway(standing: Standing) -> Iterator[str]:
     """What a hand has removed may have taken its secrets and networks with it."""
     release = standing.unit.release
     yield from (change.name for change in standing.changes)
-    if release and (standing.drifted or any(change.action == "create" for change in standing.changes)):
+    if isinstance(release, Release) and (
+        standing.drifted or any(change.action == "create" for change in standing.changes)
+    ):
         yield from (*release.networks, *release.secrets, *release.configs)
     if standing.orphans:
         yield standing.unit.stack
@@ -199,7 +188,7 @@ def outcomes(work: Work, standings: Mapping[str, Standing], error: str | None) -
 
     if not error:
         return {
-            name: "The run succeeded, and the Swarm still differs." if is_left_undone(name) else None for name in same
+            name: "The run succeeded, and the target still differs." if is_left_undone(name) else None for name in same
         }
     unwell = {name for name, it in same.items() if it.changes or it.health != "healthy" or is_left_undone(name)}
     return {name: error if name in unwell or not unwell else None for name in same}

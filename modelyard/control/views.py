@@ -1,4 +1,4 @@
-"""What the API and the console show, as plain data. It comes from Git and the Swarm, and needs no database."""
+"""What the API and the console show, as plain data. It comes from Git and the target, and needs no database."""
 
 import threading
 from collections.abc import Iterator
@@ -8,16 +8,12 @@ from typing import Any
 from modelyard import history
 from modelyard.catalog import lookup
 from modelyard.commands import browse, releases
-from modelyard.commands.report import Diff
 from modelyard.control.controller import Controller
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
 from modelyard.errors import ModelyardError, suggest
 from modelyard.fit.cards import card_of
-from modelyard.plan.names import Names
-from modelyard.providers import logs
-from modelyard.providers.placement import is_active
-from modelyard.providers.wire import count_generic, dig
+from modelyard.report import Diff
 
 Json = dict[str, Any]
 _KINDS = {"Inference": "models", "Edge": "edge", "ControlPlane": "control plane", "Application": "application"}
@@ -42,7 +38,7 @@ def cluster(controller: Controller) -> Json:
     follower, setup = controller.follower, controller.setup
     return {
         "name": follower.desired and follower.desired.file.name,
-        "target": "swarm",
+        "target": follower.desired and follower.desired.target.kind,
         "repository": setup.repository.url,
         "branch": setup.repository.branch,
         "head": follower.head,
@@ -88,7 +84,7 @@ def applications(controller: Controller) -> list[Json]:
 
 def models(controller: Controller) -> list[Json]:
     desired = desired_of(controller)
-    standing = controller.standings.get(Names(desired.file.name).models)
+    standing = controller.standings.get(desired.file.names.models)
     healths = {health.name: health for health in standing.services} if standing else {}
     changed = {change.name for change in standing.changes} if standing else set()
     return [
@@ -116,7 +112,7 @@ def model(controller: Controller, namespace: str, release: str) -> Json:
 
 def stored(controller: Controller, release: str) -> list[history.Revision]:
     desired = desired_of(controller)
-    return history.revisions(controller.engine(desired), desired.owner, Names(desired.file.name).model(release))
+    return desired.target.revisions(desired.file.names.model(release))
 
 
 def revision_of(controller: Controller, release: str) -> int:
@@ -128,28 +124,7 @@ def revisions(controller: Controller, release: str) -> list[Json]:
 
 
 def nodes(controller: Controller) -> list[Json]:
-    if not (swarm := controller.swarm):
-        return []
-    kind = desired_of(controller).file.stack.site.gpu.kind
-    holders = [
-        (task.get("NodeID"), name)
-        for name, service in swarm.services.items()
-        for task in swarm.tasks.get(service["ID"], [])
-        if task["Status"]["State"] in ("assigned", "accepted", "preparing", "ready", "starting", "running")
-        for _ in range(count_generic(task.get("GenericResources"))[kind])
-    ]
-    return [
-        {
-            "name": node["Description"]["Hostname"],
-            "role": node["Spec"]["Role"],
-            "ready": is_active(node),
-            "engine": dig(node, "Description.Engine.EngineVersion"),
-            "memoryGiB": round(dig(node, "Description.Resources.MemoryBytes") / 2**30, 1),
-            "gpus": count_generic(dig(node, "Description.Resources.GenericResources"))[kind],
-            "gpusHeldBy": [name for node_id, name in holders if node_id == node["ID"]],
-        }
-        for node in swarm.nodes
-    ]
+    return controller.look.nodes() if controller.look else []
 
 
 def catalog(controller: Controller) -> list[Json]:
@@ -187,25 +162,21 @@ def run(controller: Controller, number: int) -> Json:
 
 def log_lines(controller: Controller, name: str, service: str | None, tail: int, follow: bool) -> Iterator[str]:
     """Of a unit's services, or of one of them. Only one can be followed."""
-    every = [it.name for it in standing_of(controller, name).services]
-    if not (names := [it for it in every if service in (None, it, it.partition("_")[2])]) and service:
+    every, look = [it.name for it in standing_of(controller, name).services], controller.look
+    if (
+        not (names := [it for it in every if service in (None, it, it.partition("_")[2], it.partition("/")[2])])
+        and service
+    ):
         raise Missing(f"{name} has no service '{service}'. {suggest(service, every)}")
-    live = [swarm.services[it] for it in names if it in swarm.services] if (swarm := controller.swarm) else []
+    live = [it for it in names if look and it in look.running]
     if follow and len(live) != 1:
         raise ModelyardError(f"Name the service to follow: {', '.join(names) or 'none is running'}.")
 
     def lines() -> Iterator[str]:
         for found in live:
-            options: Json = {"tail": tail, "follow": int(follow), "timeout": 600 if follow else 10}
-            options["has_terminal"] = bool(dig(found, "Spec.TaskTemplate.ContainerSpec.TTY"))
-            prefix = f"{found['Spec']['Name']} | " if len(live) > 1 else ""
             with suppress(ModelyardError):
-                engine = controller.engine(desired_of(controller))
-                path = f"/services/{found['ID']}"
-                stamped = logs.lines(engine, path, timestamps=1, **options)
-                # Swarm gives the end of each task's log, past ones too, in no order.
-                for line in stamped if follow else sorted(stamped)[-tail:]:
-                    yield f"{prefix}{controller.redacted(line.partition(' ')[2])}\n"
+                for line in look.log_lines(found, tail, 600 if follow else None) if look else ():
+                    yield (f"{found} | " if len(live) > 1 else "") + f"{controller.redacted(line)}\n"
 
     return _within_the_limit(lines()) if follow else lines()
 

@@ -10,3 +10,6 @@ class Finding:
     check: str
     text: str
     lines: list[str] = field(default_factory=list)  # to paste
+
+
+Report = dict[str, list[Finding]]  # by node, and for the edge

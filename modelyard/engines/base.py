@@ -57,6 +57,10 @@ class Engine(ABC):
         """Those that a model of this shape is seldom run without."""
         return {}
 
+    def group_arguments(self, size: int, leader: str, rank: str, *, is_leader: bool) -> list[str]:
+        """For one of several nodes. Empty if it cannot span them."""
+        return []
+
     @abstractmethod
     def check(self, flags: Flags, gpus: int) -> None:
         """Refuses what the engine itself would, but only after the old server had stopped."""
@@ -74,6 +78,11 @@ class Engine(ABC):
 
     @abstractmethod
     def budget(self, shape: Shape, card: Card, gpus: int, flags: Flags) -> Budget: ...
+
+
+def loopback(model: Model, variable: str) -> dict[str, str]:
+    """Workers on one node need not listen to the network."""
+    return {variable: "127.0.0.1"} if model.nodes == 1 else {}
 
 
 def offline(model: Model) -> dict[str, str]:

@@ -2,7 +2,17 @@
 
 import math
 
-from modelyard.engines.base import USE_EDGE, USE_NAME, USE_PORT, USE_WEIGHTS, Budget, Engine, Settings, offline
+from modelyard.engines.base import (
+    USE_EDGE,
+    USE_NAME,
+    USE_PORT,
+    USE_WEIGHTS,
+    Budget,
+    Engine,
+    Settings,
+    loopback,
+    offline,
+)
 from modelyard.engines.flags import Flags, check_cards, check_fraction, number, refuse_to_size
 from modelyard.fit.cards import GIB, MIB, Card
 from modelyard.fit.shape import Shape
@@ -39,7 +49,7 @@ class Sglang(Engine):
             "command": ["python3", "-m", "sglang.launch_server"],
             "gpus": 1,
             "memory": {"shared": "32G"},  # a ceiling: only what the workers use is taken
-            "env": {"SGLANG_HOST_IP": "127.0.0.1", **instant_health, **offline(model)},
+            "env": {**loopback(model, "SGLANG_HOST_IP"), **instant_health, **offline(model)},
             "flags": {"enable-metrics": True},
         }
 
@@ -48,6 +58,9 @@ class Sglang(Engine):
 
     def leading_arguments(self, weights: str, name: str, port: int) -> list[str]:
         return ["--model-path", weights, "--served-model-name", name, "--host", "0.0.0.0", "--port", str(port)]
+
+    def group_arguments(self, size: int, leader: str, rank: str, *, is_leader: bool) -> list[str]:
+        return ["--nnodes", str(size), "--dist-init-addr", f"{leader}:29500", "--node-rank", rank]
 
     def budget(self, shape: Shape, card: Card, gpus: int, flags: Flags) -> Budget:
         refuse_to_size(flags, "dp-size", "pp-size", "speculative")

@@ -2,7 +2,17 @@
 
 import re
 
-from modelyard.engines.base import USE_EDGE, USE_NAME, USE_PORT, USE_WEIGHTS, Budget, Engine, Settings, offline
+from modelyard.engines.base import (
+    USE_EDGE,
+    USE_NAME,
+    USE_PORT,
+    USE_WEIGHTS,
+    Budget,
+    Engine,
+    Settings,
+    loopback,
+    offline,
+)
 from modelyard.engines.flags import Flags, check_cards, check_fraction, number, refuse_to_size
 from modelyard.fit.cards import GIB, Card
 from modelyard.fit.shape import Shape
@@ -58,7 +68,7 @@ class Vllm(Engine):
             "command": ["vllm", "serve"],  # older images have another entrypoint
             "gpus": 1,
             "memory": {"shared": "16G"},  # a ceiling: only what the workers use is taken
-            "env": {"VLLM_NO_USAGE_STATS": "1", "VLLM_HOST_IP": "127.0.0.1", **offline(model)},
+            "env": {"VLLM_NO_USAGE_STATS": "1", **loopback(model, "VLLM_HOST_IP"), **offline(model)},
             "flags": {"shutdown-timeout": 50} if can_drain else {},  # or SIGTERM aborts what is running
         }
 
@@ -67,6 +77,10 @@ class Vllm(Engine):
 
     def leading_arguments(self, weights: str, name: str, port: int) -> list[str]:
         return [weights, "--served-model-name", name, "--host", "0.0.0.0", "--port", str(port)]
+
+    def group_arguments(self, size: int, leader: str, rank: str, *, is_leader: bool) -> list[str]:
+        group = ["--distributed-executor-backend", "mp", "--nnodes", str(size), "--master-addr", leader]
+        return [*group, "--node-rank", rank, *([] if is_leader else ["--headless"])]
 
     def budget(self, shape: Shape, card: Card, gpus: int, flags: Flags) -> Budget:
         refuse_to_size(flags, "pipeline-parallel", "data-parallel", "decode-context", "speculative", "kv-cache-memory")

@@ -1,6 +1,7 @@
 """The weights job: it fetches a revision, or checks what is in place."""
 
 import json
+import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -30,13 +31,15 @@ def carry_out(order: Order) -> str:
     folder = Folder(Path(order.folder), order.name, Path(order.stamps))
     extras = [File(name, None, extra["sha256"], extra["url"]) for name, extra in order.extras.items()]
     try:
+        folder.stamps.mkdir(parents=True, exist_ok=True)
         if order.repository:
             hub = Hub(order.endpoint, _secret(order, "token"), _secret(order, "authority"), order.proxy)
             count = Fetch(folder, hub, order.repository, order.revision).run(order.files, extras)
         else:
             count = in_place.check(folder, order.files, extras)
     except OSError as error:
-        raise ModelyardError(f"{order.name}: {error.strerror}. Check its disk, and that root may use it") from None
+        access = "its group may use it: `chgrp -R 0` and `chmod -R g+rwX`" if os.getuid() else "root may use it"
+        raise ModelyardError(f"{order.name}: {error.strerror}. Check its disk, and that {access}") from None
     if not count:
         return f"{order.name} exists. To have its files checked, put a SHA256SUMS in it"
     return f"{order.name}: {count} checked, {len(folder.fetched)} fetched, {len(folder.hashed)} hashed in place"
@@ -48,6 +51,7 @@ def _secret(order: Order, name: str) -> str | None:
 
 
 if __name__ == "__main__":
+    os.umask(0o002 if os.getuid() else 0o022)  # OpenShift gives each namespace its own user, all in one group
     try:
         print(carry_out(Order(**json.loads(sys.argv[1]))))
     except ModelyardError as error:

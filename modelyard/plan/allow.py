@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from pydantic.alias_generators import to_snake
+
 from modelyard.plan.names import Names
 from modelyard.providers.base import NAMESPACE
 from modelyard.providers.rules import VISIBLE_DEVICES
@@ -68,7 +70,7 @@ def _is_granted(need: Need, allow: Allow) -> bool:
             return need.entry in [port.removesuffix("/tcp") for port in allow.ports]
         case "capabilities":
             return bool({need.entry, "ALL"} & {name.upper().removeprefix("CAP_") for name in allow.capabilities})
-    return need.entry in getattr(allow, str(need.key))
+    return need.entry in getattr(allow, to_snake(str(need.key)))
 
 
 def _covers(granted: str, wanted: str) -> bool:
@@ -117,9 +119,13 @@ def _host_path(place: str, mount: Mount) -> Need:
         path = "/"
     elif "{{" in path:
         path = posixpath.dirname(path.partition("{{")[0])
+    return host_path(place, mount.source, path, mount.read_only)
+
+
+def host_path(place: str, written: str, path: str, is_read_only: bool) -> Need:
     # A path that only ends in :ro must not pass for a read-only one.
-    entry = f"{path}:ro" if mount.read_only else f"{path}/" if path.endswith(":ro") else path
-    return Need(place, f"mounts {mount.source} from the host", "hostPaths", entry)
+    entry = f"{path}:ro" if is_read_only else f"{path}/" if path.endswith(":ro") else path
+    return Need(place, f"mounts {written} from the host", "hostPaths", entry)
 
 
 def _can_become_anything(text: str) -> bool:

@@ -2,9 +2,11 @@
 
 import json
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from modelyard.errors import ModelyardError
 from modelyard.plan.names import Names
 from modelyard.providers.endpoint import OVERRIDE
 from modelyard.release import Release
@@ -18,7 +20,17 @@ STATE_LABEL, OWN_STATE = "pulumi.backend", "file:///data/state"
 _PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
 
 
-def release(names: Names, settings: ControlPlane, secrets: Secrets) -> Release:
+@dataclass(frozen=True)
+class Start:
+    """What the server is started with."""
+
+    settings: bytes
+    files: dict[str, bytes] = field(repr=False)
+    env: dict[str, str]
+
+
+def start(names: Names, settings: ControlPlane, secrets: Secrets, folder: str) -> Start:
+    """`folder` is where it will find the secret files."""
     served: Any = settings.model_dump(by_alias=True, include={*Service.model_fields, "env"}, exclude_defaults=True)
     files: dict[str, bytes] = {}
     for path, reference in references(settings):
@@ -26,22 +38,33 @@ def release(names: Names, settings: ControlPlane, secrets: Secrets) -> Release:
         holder = served
         for step in path[:-1]:
             holder = holder[step]
-        holder[path[-1]] = {"file": f"/run/secrets/{name}"}
-    env = {OVERRIDE: "unix:///var/run/docker.sock", "HOME": "/data/home"}
+        holder[path[-1]] = {"file": f"{folder}/{name}"}
+    env = {"HOME": "/data/home"}
     if passphrase := _passphrase(secrets):
-        files["passphrase"], env[f"{_PASSPHRASE}_FILE"] = passphrase, "/run/secrets/passphrase"
+        files["passphrase"], env[f"{_PASSPHRASE}_FILE"] = passphrase, f"{folder}/passphrase"
     served |= {"stack": names.stack, "data": "/data", "listen": f"0.0.0.0:{PORT}", "behindProxy": True}
     served |= {"backend": settings.backend or OWN_STATE}
-    values: dict[str, Any] = {
+    return Start(json.dumps(served, indent=1, sort_keys=True).encode(), files, env)
+
+
+def release(names: Names, settings: ControlPlane, secrets: Secrets) -> Release:
+    given = start(names, settings, secrets, "/run/secrets")
+    values = {
         "image": settings.image,
-        "secrets": list(files),
-        "env": env,
+        "secrets": list(given.files),
+        "env": {OVERRIDE: "unix:///var/run/docker.sock"} | given.env,
         "modelsNetwork": names.models_network,
+        "labels": {} if settings.backend else {STATE_LABEL: OWN_STATE},
+        "placement": ["node.role == manager", *settings.placement],
     }
-    values |= {"labels": {} if settings.backend else {STATE_LABEL: OWN_STATE}}
-    values |= {"placement": ["node.role == manager", *settings.placement]}
-    settings_file = json.dumps(served, indent=1, sort_keys=True).encode()
-    return built_in("control-plane", names.control, values).filled(files | {"settings": settings_file})
+    return built_in("control-plane", names.control, values).filled(given.files | {"settings": given.settings})
+
+
+def handed_over(names: Names) -> ModelyardError:
+    return ModelyardError(
+        f"The stack's state is now with its control plane, {names.server}. Push to Git, or run `modelyard sync`. "
+        "To deploy from here all the same, run `MODELYARD_TAKE_OVER=1 pulumi up`."
+    )
 
 
 def _passphrase(secrets: Secrets) -> bytes | None:

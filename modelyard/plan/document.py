@@ -9,7 +9,7 @@ from modelyard.catalog.schema import hash_of
 from modelyard.errors import ModelyardError
 from modelyard.jsonfile import read_json
 from modelyard.plan.resolve import Resolved
-from modelyard.stackfile.schema import Site
+from modelyard.stackfile.site import Site
 from modelyard.validation import Section
 
 _AGAIN = "Run `modelyard plan` again"

@@ -2,7 +2,9 @@
 
 import hmac
 import json
+from collections.abc import Mapping
 from typing import Any
+from urllib.parse import urlsplit
 
 from modelyard.charts.edge.files import gate
 from modelyard.plan import traefik
@@ -26,28 +28,29 @@ def release(names: Names, stack: Stack, edge: Edge, secrets: Secrets, hash_key: 
         "acme": bool(edge.tls.acme),
         "acmeAuthority": bool(edge.tls.acme and edge.tls.acme.ca_certificate),
     }
-    files = {"policy": _as_json(_policy(names, stack, edge)), **_secret_files(names, edge, secrets, hash_key)}
+    urls = {name: f"http://{names.model(name)}:{model.port}" for name, model in stack.models.items()}
+    files = {"policy": policy(names, stack, edge, urls), **secret_files(names, edge, secrets, hash_key)}
     return built_in("edge", names.edge, values).filled(files)
 
 
-def _policy(names: Names, stack: Stack, edge: Edge) -> dict[str, Any]:
-    """All that the gate knows and that is not secret, so a diff can show it."""
-    urls = {slug(name): f"http://{names.model(name)}:{model.port}" for name, model in stack.models.items()}
+def policy(names: Names, stack: Stack, edge: Edge, urls: Mapping[str, str]) -> bytes:
+    """All that the gate knows and that is not secret, so a diff can show it. `urls` are the models'."""
     served = {name: model.served_name or name for name, model in stack.models.items()}
-    return {
+    by_route = {slug(name): url for name, url in urls.items()}
+    console = stack.control_plane.host if stack.control_plane else None
+    known = {
         "paths": traefik.INFERENCE_PATHS,
-        "models": {served[name]: {"host": names.model(name), "route": slug(name)} for name in stack.models},
+        "models": {served[name]: {"host": urlsplit(urls[name]).hostname, "route": slug(name)} for name in stack.models},
         "clients": {
             name: sorted({served[model] for model in (stack.models if client.models is None else client.models)})
             for name, client in edge.clients.items()
         },
-        "routes": traefik.routes(
-            names, edge, urls, stack.applications, stack.control_plane.host if stack.control_plane else None
-        ),
+        "routes": traefik.routes(names, edge, by_route, stack.applications, console),
     }
+    return _as_json(known)
 
 
-def _secret_files(names: Names, edge: Edge, secrets: Secrets, hash_key: str) -> dict[str, bytes]:
+def secret_files(names: Names, edge: Edge, secrets: Secrets, hash_key: str, **addresses: str) -> dict[str, bytes]:
     token = hmac.new(hash_key.encode(), b"traefik asks the gate for its routes", "sha256").hexdigest()
     credentials = {
         "clients": _clients_by_fingerprint(edge, secrets),
@@ -58,10 +61,13 @@ def _secret_files(names: Names, edge: Edge, secrets: Secrets, hash_key: str) -> 
         certificate, key = secrets.text(edge.tls.certificate), secrets.text(edge.tls.key)
         if secrets.are_real:
             check_pair(certificate, key, edge.host)
-        credentials["routes"] = traefik.certificate_routes(_as_pem(certificate), _as_pem(key))
-    files = {"credentials": _as_json(credentials), "traefik": _as_json(traefik.settings(names, edge, token))}
+        credentials["routes"] = traefik.certificate_routes(as_pem(certificate), as_pem(key))
+    files = {
+        "credentials": _as_json(credentials),
+        "traefik": _as_json(traefik.settings(names, edge, token, **addresses)),
+    }
     if edge.tls.acme and edge.tls.acme.ca_certificate:
-        files["acme-authority"] = _as_pem(secrets.text(edge.tls.acme.ca_certificate)).encode()
+        files["acme-authority"] = as_pem(secrets.text(edge.tls.acme.ca_certificate)).encode()
     return files
 
 
@@ -79,7 +85,7 @@ def _clients_by_fingerprint(edge: Edge, secrets: Secrets) -> dict[str, str]:
     return clients
 
 
-def _as_pem(text: str) -> str:
+def as_pem(text: str) -> str:
     """The same on every checkout, whatever Git did to the line ends."""
     return "".join(f"{line.strip()}\n" for line in text.splitlines())
 

@@ -1,14 +1,19 @@
-"""What a stack's own objects are called in Swarm."""
+"""What a stack's own objects are called."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
+from modelyard.stackfile.applications import Application
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.values import slug
 
 
 @dataclass(frozen=True)
 class Names:
+    """In Swarm."""
+
     stack: str
+    joint: ClassVar[str] = "_"  # between a release and its service
 
     @property
     def models(self) -> str:
@@ -24,7 +29,15 @@ class Names:
 
     @property
     def server(self) -> str:
-        return f"{self.control}_server"
+        return f"{self.control}{self.joint}server"
+
+    @property
+    def gate(self) -> str:
+        return f"{self.edge}{self.joint}gate"
+
+    @property
+    def traefik(self) -> str:
+        return f"{self.edge}{self.joint}traefik"
 
     @property
     def applications(self) -> str:
@@ -42,7 +55,10 @@ class Names:
         return f"{self.models}_hub-{name}"
 
     def model(self, name: str) -> str:
-        return f"{self.models}_{slug(name)}"
+        return f"{self.models}{self.joint}{slug(name)}"
+
+    def host_of(self, app: Application, service: str) -> str:
+        return f"tasks.{app.release}_{service}"
 
     def edge_network(self, edge: Edge) -> str:
         """Where Traefik meets the applications."""
@@ -50,6 +66,15 @@ class Names:
 
     def is_reserved(self, name: str) -> bool:
         """Swarm's names are unique whatever their case."""
-        return f"{name.lower()}_".startswith(
-            tuple(f"{own}_" for own in (self.models, self.edge, self.control, self.applications))
+        return f"{name.lower()}{self.joint}".startswith(
+            tuple(f"{own}{self.joint}" for own in (self.models, self.edge, self.control, self.applications))
         )
+
+
+class ClusterNames(Names):
+    """On Kubernetes."""
+
+    joint = "-"
+
+    def host_of(self, app: Application, service: str) -> str:
+        return f"{service}.{app.home}.svc"

@@ -17,7 +17,7 @@ from modelyard.plan import layers
 from modelyard.plan.layers import Layers
 from modelyard.providers.images import familiar, registry_of
 from modelyard.stackfile.models import Model, is_gguf
-from modelyard.stackfile.schema import Site
+from modelyard.stackfile.site import Site
 from modelyard.units import format_size
 from modelyard.validation import Mistake, Section, mistakes_in
 
@@ -63,6 +63,12 @@ class Resolved(Section):
     @property
     def all_flags(self) -> flags.Flags:
         return self.model.flags | flags.parse(self.model.args, self.engine.aliases)
+
+    def arguments(self) -> list[str]:
+        """The flags are sorted, so that moving a line of the stack file restarts nothing."""
+        model, weights = self.model, str(MODELS / (self.model.weights or ""))
+        leading = self.engine.leading_arguments(weights, model.served_name or self.name, model.port)
+        return [*leading, *flags.arguments(dict(sorted(model.flags.items()))), *model.args]
 
     @property
     def is_fetched(self) -> bool:
@@ -133,6 +139,7 @@ def _from_catalog(asked: Model, site: Site, root: Path) -> tuple[Settings, Origi
 def _settings_of(variant: Variant) -> Settings:
     memory = {"shared": format_size(variant.shared_memory)} if variant.shared_memory else {}
     optional = _truthy(variant.model_dump(include={"context", "flags", "env"}) | {"memory": memory})
+    optional |= {"nodes": variant.requires.nodes} if variant.requires.nodes > 1 else {}
     return variant.model_dump(include={"engine", "image", "gpus"}) | optional
 
 
@@ -164,7 +171,7 @@ def _from_site(model: Model, found: Layers, origin: Origin | None, site: Site) -
         path = familiar(image).removeprefix(f"{registry_of(image)}/")
         settings["image"] = f"{site.mirror}/{path}"
     if origin and not model.weights:
-        if not site.weights:
+        if not site.has_weights:
             raise Mistake(["model"], "needs a folder on the node for its weights. Set site.weights")
         if model.engine == "llama.cpp" and not (model.files and re.fullmatch(r"(?i)[^*?\[]+\.gguf", model.files[0])):
             raise Mistake(["files"], "llama.cpp needs the name of a GGUF file first, as in [model-Q4_K_M.gguf]")
@@ -184,8 +191,10 @@ def _derived(model: Model, engine: Engine, catalog: Settings) -> Settings:
     derived = engine.derived(model) | ({engine.context_flag: model.context} if model.context else {})
     # A variant may split its cards in several ways at once. That holds for as long as their number does.
     is_split = engine.parallel_flag in catalog.get("flags", {})
-    if engine.parallel_flag and (model.gpus != catalog["gpus"] if is_split else model.gpus > 1):
-        derived[engine.parallel_flag] = max(model.gpus, 1)
+    if engine.parallel_flag and (
+        model.cards != catalog["gpus"] * catalog.get("nodes", 1) if is_split else model.cards > 1
+    ):
+        derived[engine.parallel_flag] = max(model.cards, 1)
     return _truthy({"flags": derived})
 
 
@@ -218,7 +227,9 @@ def _check(resolved: Resolved) -> None:
         if flag.partition(".")[0] not in known:
             hint = f"Did you mean '{match}'?" if (match := nearest(flag, known)) else "Check its name."
             raise Mistake(["flags", flag], f"is no flag of {model.image}. {hint} What is in `args` is not checked")
-    engine.check(model.flags, model.gpus)
+    if model.nodes > 1 and not engine.group_arguments(model.nodes, "", "", is_leader=True):
+        raise Mistake(["nodes"], f"{engine.name} runs on one node. Use vllm or sglang")
+    engine.check(model.flags, model.cards)
 
 
 def _with_folder(value: Any, folder: str) -> Any:

@@ -13,7 +13,7 @@ from modelyard.fit.verdict import Load, Verdict, judge, unchecked
 from modelyard.jsonfile import read_json
 from modelyard.node.hub import Hub
 from modelyard.plan.resolve import Resolved
-from modelyard.stackfile.schema import Gpu
+from modelyard.stackfile.site import Gpu
 from modelyard.validation import Mistake
 
 _LIFT_THE_LIMIT = ("VLLM_ALLOW_LONG_MAX_MODEL_LEN", "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN")
@@ -53,7 +53,7 @@ def verdict_on(
     except UnknownShape as unknown:
         return unchecked(unknown, shape)
     used = str(given.get(resolved.engine.parallel_flag))
-    gpus = min(model.gpus, int(used) or 1) if used.isdecimal() else model.gpus
+    gpus = min(model.cards, int(used) or 1) if used.isdecimal() else model.cards
     return judge(Load(resolved.engine, shape, weight_bytes, card, gpus, given))
 
 

@@ -44,14 +44,18 @@ def entry_points(edge: Edge) -> list[EntryPoint]:
 
 
 def _gate_url(names: Names) -> str:
-    return f"http://{names.edge}_gate:{gate.PORT}"
+    return f"http://{names.gate}:{gate.PORT}"
 
 
 def _resolver(edge: Edge) -> str:
     return edge.discovery.cert_resolver if edge.discovery else "acme"
 
 
-def settings(names: Names, edge: Edge, token: str) -> dict[str, Any]:
+def _tls(edge: Edge, options: dict[str, str]) -> dict[str, Any]:
+    return {} if edge.expose == "ingress" else {"tls": options}
+
+
+def settings(names: Names, edge: Edge, token: str, inside: str = ":80", ping: str = "127.0.0.1:8082") -> dict[str, Any]:
     """Read once, at the start: a change here restarts Traefik."""
     patient = {"transport": {"respondingTimeouts": {"readTimeout": "10m", "writeTimeout": "0s", "idleTimeout": "3m"}}}
     own, *others = entry_points(edge)
@@ -60,10 +64,10 @@ def settings(names: Names, edge: Edge, token: str) -> dict[str, Any]:
     return {
         "global": {"checkNewVersion": False, "sendAnonymousUsage": False},
         "entryPoints": {
-            own.name: {"address": f":{own.inner}", "asDefault": True, "http": {"tls": {}}, **patient},
+            own.name: {"address": f":{own.inner}", "asDefault": True, "http": _tls(edge, {}), **patient},
             **{point.name: {"address": f":{point.inner}"} for point in others},
-            _INSIDE: {"address": ":80", **patient},
-            "ping": {"address": "127.0.0.1:8082"},
+            _INSIDE: {"address": inside, **patient},
+            "ping": {"address": ping},
         },
         "ping": {"entryPoint": "ping", "manualRouting": True},
         "providers": {
@@ -96,7 +100,7 @@ def routes(
     names: Names, edge: Edge, model_urls: Mapping[str, str], apps: Sequence[Application], console: str | None
 ) -> dict[str, Any]:
     """`model_urls` is keyed by the value that the gate gives its route header."""
-    tls = {"tls": {"certResolver": _resolver(edge)} if edge.tls.acme else {}}
+    tls = _tls(edge, {"certResolver": _resolver(edge)} if edge.tls.acme else {})
     front = _front_routers("public", edge.host, tls) | _front_routers(_INSIDE, names.edge, {"entryPoints": [_INSIDE]})
     routers = front | _model_routers(model_urls, [name for name in front if "service" not in front[name]])
     routers["ping"] = {"rule": "Path(`/ping`)", "entryPoints": ["ping"], "service": "ping@internal"}
@@ -106,7 +110,7 @@ def routes(
         if route := app.route:
             routers[f"app-{app.release}"] = {"rule": f"Host(`{route.host}`)", "service": f"app-{app.release}", **tls}
             services[f"app-{app.release}"] = _service(
-                f"http://tasks.{app.release}_{route.service}:{route.port}", "servers"
+                f"http://{names.host_of(app, route.service)}:{route.port}", "servers"
             )
     if console:
         routers["control-plane"] = {"rule": f"Host(`{console}`)", "service": "control-plane", **tls}

@@ -1,8 +1,6 @@
 """The job that fetches or checks a model's weights on its node."""
 
-from dataclasses import replace
 from pathlib import PurePosixPath
-from typing import Any
 
 from modelyard import node
 from modelyard.node.weights import Order
@@ -11,18 +9,19 @@ from modelyard.plan.resolve import Resolved
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Content
 from modelyard.stackfile.edge import EdgeImages
-from modelyard.stackfile.schema import Hub, Stack
+from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets
+from modelyard.stackfile.site import Hub, Site
 from modelyard.stackfile.values import SecretRef
 
-_WEIGHTS = PurePosixPath("/weights")
+WEIGHTS = PurePosixPath("/weights")
 
 
 def python_image(stack: Stack) -> str:
     return stack.site.hub.image or (stack.edge.images if stack.edge else EdgeImages()).gate
 
 
-def _references(hub: Hub) -> dict[str, SecretRef]:
+def hub_secrets(hub: Hub) -> dict[str, SecretRef]:
     return {name: value for name, value in [("token", hub.token), ("authority", hub.ca_certificate)] if value}
 
 
@@ -30,30 +29,33 @@ def secrets(names: Names, hub: Hub, values: Secrets) -> dict[str, Content]:
     """Only the job gets them. No engine does."""
     return {
         names.hub_secret(name): Content(name, "site.hub", values.text(reference).encode(), {"template_driver": None})
-        for name, reference in _references(hub).items()
+        for name, reference in hub_secrets(hub).items()
     }
+
+
+def order_for(site: Site, resolved: Resolved, folder: PurePosixPath) -> Order:
+    """A fetch has all of the site's weights at WEIGHTS. A check has only the model's folder there."""
+    source, name = resolved.origin and resolved.origin.source, str(PurePosixPath(site.weights or "", folder))
+    extras = {name: extra.model_dump() for name, extra in source.extras.items()} if source else {}
+    if not source or not resolved.is_fetched:
+        return Order(str(WEIGHTS), name, _opened_first(resolved), extras)
+    hub = site.hub.endpoint.rstrip("/"), site.hub.proxy
+    return Order(
+        str(WEIGHTS / folder), name, resolved.model.files, extras, source.repository, source.revision or "", *hub
+    )
 
 
 def spec(names: Names, stack: Stack, resolved: Resolved) -> ServiceSpec | None:
     if not resolved.folder:
         return None
-    site, source = stack.site, resolved.origin and resolved.origin.source
-    on_host = str(PurePosixPath(str(site.weights), resolved.folder))
-    extras = {name: extra.model_dump() for name, extra in source.extras.items()} if source else {}
-    order = Order(str(_WEIGHTS), on_host, _opened_first(resolved), extras)
-    mount: dict[str, Any] = {"source": on_host, "readOnly": True}
-    given = {}
-    if source and resolved.is_fetched:
-        hub = {"endpoint": site.hub.endpoint.rstrip("/"), "proxy": site.hub.proxy}
-        revision = {"repository": source.repository, "revision": source.revision, "files": resolved.model.files}
-        order = replace(order, folder=str(_WEIGHTS / resolved.folder), **hub, **revision)  # type: ignore[arg-type]
-        mount = {"source": site.weights}
-        given = {name: {"name": names.hub_secret(name)} for name in _references(site.hub)}
+    order = order_for(site := stack.site, resolved, resolved.folder)
+    mount = {"source": site.weights} if order.repository else {"source": order.name, "readOnly": True}
+    given = {name: {"name": names.hub_secret(name)} for name in hub_secrets(site.hub) if order.repository}
     return ServiceSpec.model_validate(
         {
             "image": python_image(stack),
             "command": node.command("weights", vars(order)),
-            "mounts": {str(_WEIGHTS): mount, order.stamps: {"type": "volume", "source": names.stamps_volume}},
+            "mounts": {str(WEIGHTS): mount, order.stamps: {"type": "volume", "source": names.stamps_volume}},
             "secrets": given,
             "user": "0",
         }

@@ -3,8 +3,8 @@
 import json
 import os
 import secrets
-import shutil
 import ssl
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -16,9 +16,11 @@ import httpx
 
 from modelyard.errors import ModelyardError
 from modelyard.process import run
+from modelyard.sandbox import stage
 from modelyard.sandbox.certificate import self_signed
 
-_MODEL = "demo-models_chat"
+_STAGE = stage.current()
+_MODEL = _STAGE.model("demo", "chat")
 _QUESTION = {
     "model": "chat",
     "messages": [{"role": "user", "content": "What is the capital of France?"}],
@@ -55,8 +57,9 @@ class Demo:
         return f'{path} streamed {len(pieces)} pieces: "{"".join(pieces).strip()}"'
 
     def changes(self) -> list[str]:
-        steps = json.loads(self.pulumi("preview", "--json"))["steps"]
-        return [path for step in steps if step["op"] == "update" for path in step["detailedDiff"]]
+        audit = subprocess.run(["modelyard", "drift", "--json"], cwd=self.project, capture_output=True, text=True)
+        expect("the audit's error", audit.stderr, "")
+        return [field["path"] for change in json.loads(audit.stdout)["changes"] for field in change["fields"]]
 
 
 def expect(what: str, actual: object, expected: object) -> None:
@@ -68,15 +71,11 @@ def say(topic: str, text: str) -> None:
     print(f"{topic:<10} {text}", flush=True)
 
 
-def _model_container() -> str:
-    return run("docker", "ps", "--quiet", f"--filter=label=com.docker.swarm.service.name={_MODEL}").strip()
-
-
 def _deploy(demo: Demo) -> None:
     say("Deploy", "pulumi up on stacks/demo.yaml: Traefik, its gate, and llama.cpp with SmolLM2-135M-Instruct")
     started = time.monotonic()
     demo.up()
-    gpu = run("docker", "exec", _model_container(), "sh", "-c", "echo $DOCKER_RESOURCE_GPU").strip()
+    gpu = _STAGE.card(_MODEL)
     expect("whether the model holds a GPU", bool(gpu), True)
     say("", f"healthy after {time.monotonic() - started:.0f} s; the model holds {gpu} (advertised only)")
 
@@ -92,10 +91,9 @@ def _call(demo: Demo, key: str) -> None:
 
 
 def _drift(demo: Demo) -> None:
-    run("docker", "service", "update", "--detach", "--label-add=edited=by-hand", "--update-order=start-first", _MODEL)
-    found = sorted(demo.changes())
-    expect("the drift", found, ["labels.edited", "update.order"])
-    say("Drift", f"after a `docker service update` by hand, pulumi preview finds {' and '.join(found)}")
+    edited, found = _STAGE.meddle(_MODEL), sorted(demo.changes())
+    expect("the drift", found, edited)
+    say("Drift", f"after a `{_STAGE.tool}` by hand, the preview finds {' and '.join(found)}")
     demo.up()
     expect("the drift after healing", demo.changes(), [])
     say("Heal", "pulumi up puts them back, and the next preview is clean")
@@ -105,14 +103,15 @@ def _rotate(demo: Demo, old_key: str, container: str) -> None:
     new_key = demo.set_secret("demoKey", secrets.token_urlsafe())
     demo.up()
     expect("the status of the old and the new key", (demo.status(old_key), demo.status(new_key)), (401, 200))
-    expect("the model's container", _model_container(), container)
+    expect("the model's container", _STAGE.instance(_MODEL), container)
     say("Rotate", f"the old key gets 401 and the new one 200; the model never restarted (container {container})")
 
 
 def main() -> None:
     project = Path(os.environ["MODELYARD_SANDBOX"]) / "demo"
     run("modelyard", "init", project, "--stack", "demo")
-    shutil.copyfile(Path(__file__).with_name("demo.yaml"), project / "stacks/demo.yaml")
+    stack_file = Path(__file__).with_name("demo.yaml").read_text()
+    (project / "stacks/demo.yaml").write_text(stack_file.replace("swarm:", f"{_STAGE.target}:"))
     certificate, tls_key = self_signed("localhost")
     trust = ssl.create_default_context(cadata=certificate)
     with httpx.Client(base_url="https://localhost", verify=trust, timeout=120, trust_env=False) as edge:
@@ -121,11 +120,11 @@ def main() -> None:
         demo.set_secret("tlsKey", tls_key)
         key = demo.set_secret("demoKey", secrets.token_urlsafe())
         _deploy(demo)
-        container = _model_container()
+        container = _STAGE.instance(_MODEL)
         _call(demo, key)
         _drift(demo)
         _rotate(demo, key, container)
-    say("Done", "the Swarm, and everything in it, ends with this command")
+    say("Done", f"the {_STAGE.noun}, and everything in it, ends with this command")
 
 
 def tell(story: Callable[[], None]) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
-from modelyard.sandbox.inside import ADDRESS
+from modelyard.sandbox.servers import ADDRESS
 
 
 class _Handler(BaseHTTPRequestHandler):

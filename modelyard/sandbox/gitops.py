@@ -12,11 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from modelyard.process import run
-from modelyard.sandbox import server_image
+from modelyard.sandbox import server_image, stage
 from modelyard.sandbox.demo import expect, say, tell
-from modelyard.sandbox.team import BUSYBOX, Team, inspect, service, until
+from modelyard.sandbox.stage import BUSYBOX
+from modelyard.sandbox.team import Team, until
 
-_ENV, _AT_REST = ".Spec.TaskTemplate.ContainerSpec.Env", {"sync": "synced", "health": "healthy", "run": None}
+_AT_REST = {"sync": "synced", "health": "healthy", "run": None}
 
 
 def hand_over(team: Team) -> None:
@@ -37,29 +38,30 @@ def hand_over(team: Team) -> None:
 
 def commit_goes_live(team: Team) -> None:
     for app in ("web", "reports"):
-        team.files[f"apps/{app}.yml"] = {"services": {"main": service("2")}}
+        team.release(app, "2")
     team.commit("Release 2")
     commit, started = team.push(), time.monotonic()
-    until("release 2", lambda: "VERSION=2" in inspect(f"{team.web}_main", _ENV))
-    say("Commit", f"{commit[:8]} was written to the Swarm {time.monotonic() - started:.0f} s after its webhook")
+    until("release 2", lambda: team.runs_version(team.web, "2"))
+    say(
+        "Commit",
+        f"{commit[:8]} was written to the {team.stage.noun} {time.monotonic() - started:.0f} s after its webhook",
+    )
     team.wait_for(team.web, **_AT_REST)
     team.wait_for(team.reports, sync="out of sync")
-    expect("whether the manual application changed", "VERSION=2" in inspect(f"{team.reports}_main", _ENV), False)
+    expect("whether the manual application changed", team.runs_version(team.reports, "2"), False)
     say("Manual", "the same commit changed a manual application, which shows as out of sync and was not touched")
 
 
 def hand_edit_is_healed(team: Team) -> None:
-    run(
-        "docker", "service", "update", "--detach", "--no-resolve-image", "--env-add=VERSION=by-hand", f"{team.web}_main"
-    )
+    team.stage.set_version(team.stage.main_of(team.web), "by-hand")
     started = time.monotonic()
-    until("the healing", lambda: "VERSION=2" in inspect(f"{team.web}_main", _ENV))
-    say("Heal", f"a docker service update by hand was undone after {time.monotonic() - started:.0f} s")
+    until("the healing", lambda: team.runs_version(team.web, "2"))
+    say("Heal", f"a {team.stage.tool} by hand was undone after {time.monotonic() - started:.0f} s")
     team.wait_for(team.web, **_AT_REST)
 
 
 def bad_commit_is_rolled_back(team: Team) -> None:
-    team.files["apps/web.yml"] = {"services": {"main": service("3", "echo cannot read its settings; exit 1")}}
+    team.release("web", "3", "echo cannot read its settings; exit 1")
     team.commit("Release 3")
     team.push()
     until("the alert", lambda: f"{team.web} was rolled back" in team.forge.alerts)
@@ -70,7 +72,7 @@ def bad_commit_is_rolled_back(team: Team) -> None:
 
 def revert_restores(team: Team) -> None:
     team.git("revert", "--no-edit", ":/Release 3")
-    team.files["apps/web.yml"] = {"services": {"main": service("2")}}
+    team.release("web", "2")
     team.push()
     until("the recovery", lambda: f"{team.web} recovered" in team.forge.alerts)
     team.wait_for(team.web, **_AT_REST)
@@ -99,10 +101,7 @@ def fix_takes_over(team: Team) -> None:
     team.stack["models"]["slow"]["health"] = "/hostname"
     team.commit("Mend the model's health check")
     commit, started = team.push(), time.monotonic()
-    until(
-        "the fix",
-        lambda: "/hostname" in inspect(f"{team.name}-models_slow", ".Spec.TaskTemplate.ContainerSpec.Healthcheck.Test"),
-    )
+    until("the fix", lambda: "/hostname" in team.stage.spec(team.stage.model(team.name, "slow")))
     say("Fix", f"a fix that was pushed during the 90-minute wait took over after {time.monotonic() - started:.0f} s")
     team.wait_for(f"{team.name}-models", commit=commit, **_AT_REST)
 
@@ -134,12 +133,12 @@ def relay(listener: socket.socket, team: Team) -> None:
 
 
 def main() -> None:
-    team = Team(Path(os.environ["MODELYARD_SANDBOX"]), "demo", 443, server_image.publish())
+    team = Team(Path(os.environ["MODELYARD_SANDBOX"]), "demo", 443, server_image.publish(), stage.current())
     team.stack["models"]["chat"]["gpus"] = 1
     for step in STORY:
         step(team)
     if len(sys.argv) == 1:
-        say("Done", "the Swarm ends with this command. Add --keep to look around in the console")
+        say("Done", f"the {team.stage.noun} ends with this command. Add --keep to look around in the console")
         return
     listener = socket.socket(fileno=int(sys.argv[1]))
     say("Console", f"http://localhost:{listener.getsockname()[1]}/  as ops, with the password {team.secrets['ops']}")

@@ -105,7 +105,7 @@ def push(image: Image) -> None:
 
         def upload(content: io.BufferedIOBase, kind: str) -> dict[str, Any]:
             digest = "sha256:" + hashlib.file_digest(content, "sha256").hexdigest()
-            size = content.tell()
+            size = content.seek(0, os.SEEK_END)
             content.seek(0)
             location = registry.post("blobs/uploads/").raise_for_status().headers["Location"]
             registry.put(f"{location}&digest={digest}", content=content).raise_for_status()

@@ -1,11 +1,10 @@
-"""Runs in the sandbox's namespaces: starts a registry and a one-node Swarm, then becomes the user's command."""
+"""Runs in the sandbox's namespaces: starts a registry, a Swarm and any cluster, then becomes the user's command."""
 
 import json
 import os
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,30 +12,16 @@ import httpx
 
 from modelyard.errors import ModelyardError
 from modelyard.process import run
+from modelyard.sandbox import kubernetes
 from modelyard.sandbox.images import REGISTRY, images, push
+from modelyard.sandbox.servers import ADDRESS, start
 from modelyard.sandbox.weights import weights
 
-ADDRESS = "10.231.0.1"
 WEIGHTS = Path("/run/weights")
 
 
 def card(number: int) -> str:
     return f"GPU-00000000-0000-0000-0000-{number:012}"
-
-
-def start(command: Sequence[str | Path], log: Path, ready: Callable[[], object]) -> subprocess.Popen[bytes]:
-    """Starts a server, out of Ctrl-C's reach, and returns once `ready` no longer fails."""
-    with log.open("w") as output:
-        server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0)
-    deadline = time.monotonic() + 60
-    while server.poll() is None and time.monotonic() < deadline:
-        try:
-            ready()
-        except (ModelyardError, httpx.TransportError):
-            time.sleep(0.1)
-        else:
-            return server
-    raise ModelyardError("\n".join([f"{log.stem} did not start:", *log.read_text().splitlines()[-10:]]))
 
 
 def start_daemon(folder: Path, prefix: Sequence[str] = (), gpus: int = 1, **settings: Any) -> subprocess.Popen[bytes]:
@@ -87,6 +72,8 @@ def _set_up(box: Path, gpus: int) -> None:
 def _main(box: str, gpus: str, *command: str) -> None:
     try:
         _set_up(Path(box), int(gpus))
+        if kubernetes.is_wanted():
+            kubernetes.start_cluster(Path(box), int(gpus))
         os.execvp(command[0], command)
     except ModelyardError as error:
         sys.exit(f"error: {error}")

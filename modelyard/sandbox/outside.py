@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from modelyard.errors import ModelyardError
+from modelyard.sandbox import kubernetes
 from modelyard.sandbox.images import images
 from modelyard.sandbox.packages import install_network_tools
 from modelyard.sandbox.tools import programs
@@ -22,24 +23,24 @@ You can instead:
   - or run this command as root in a Debian 12 virtual machine."""
 
 
-def run_in_sandbox(command: Sequence[str], gpus: int, pass_fds: Sequence[int] = ()) -> int:
+def run_in_sandbox(command: Sequence[str], gpus: int, with_cluster: bool, pass_fds: Sequence[int] = ()) -> int:
     """Returns the command's exit status."""
     if obstacle := _obstacle():
         raise ModelyardError(f"The sandbox {obstacle}\n{_INSTEAD}")
     # Nothing outside can be reached from inside, so fill the cache first.
-    print("Starting a private Swarm. The first time, this downloads its programs and a model.", file=sys.stderr)
+    what = "Kubernetes node" if with_cluster else "Swarm"
+    print(f"Starting a private {what}. The first time, this downloads its programs and a model.", file=sys.stderr)
     install_network_tools()
     programs()
     images()
     weights()
     with tempfile.TemporaryDirectory(prefix="modelyard-") as folder:
         box = Path(folder)
+        environment = _environment(box)
+        environment |= kubernetes.prepare(box, environment["PATH"]) if with_cluster else {}
         try:
-            return _wait(
-                subprocess.Popen(
-                    [*_namespaces(), *_start_inside(box), str(gpus), *command], env=_environment(box), pass_fds=pass_fds
-                )
-            )
+            arguments = [*_namespaces(), *_start_inside(box), str(gpus), *command]
+            return _wait(subprocess.Popen(arguments, env=environment, pass_fds=pass_fds))
         finally:
             _remove_cgroups(box)
 
@@ -64,11 +65,12 @@ def _start_inside(box: Path) -> list[str]:
 
 
 def _environment(box: Path) -> dict[str, str]:
-    """Drops whatever points at the user's own daemon or state."""
+    """Drops whatever points at the user's own daemon, cluster or state."""
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith("DOCKER_") and name not in ("PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN")
+        if not name.startswith(("DOCKER_", "KUBERNETES_"))
+        and name not in ("PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN", kubernetes.SWITCH)
     }
     if "PULUMI_CONFIG_PASSPHRASE_FILE" not in inherited:
         inherited.setdefault("PULUMI_CONFIG_PASSPHRASE", "sandbox")
@@ -78,6 +80,7 @@ def _environment(box: Path) -> dict[str, str]:
         "MODELYARD_SANDBOX": str(box),
         "DOCKER_HOST": f"unix://{box}/docker.sock",
         "DOCKER_CONFIG": str(box / "docker-config"),
+        "KUBECONFIG": str(box / "kubeconfig"),
         "PULUMI_HOME": str(box / "pulumi"),
         "PULUMI_SKIP_UPDATE_CHECK": "true",
     }

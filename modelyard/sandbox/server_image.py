@@ -13,8 +13,10 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from modelyard.cache import cached
+from modelyard.sandbox import kubernetes
 from modelyard.sandbox.images import REGISTRY, Image, libraries_of, push, shell_layer, tar_entry
-from modelyard.sandbox.tools import programs
+from modelyard.sandbox.plugin import plugin
+from modelyard.sandbox.tools import cluster_programs, programs
 
 _PACKAGES = "opt/packages"
 _ONLY_FOR_THE_SANDBOX = ("gguf", "huggingface-hub", "numpy", "py-rattler")
@@ -28,10 +30,20 @@ def publish(tag: str = "1") -> str:
     base = cached("server-layer", recipe, lambda folder: _write_base(folder, packages))
     with tempfile.TemporaryDirectory() as source:
         _write_source(Path(source))
-        push(
-            Image(f"modelyard:{tag}", [shell_layer(), base, Path(source)], ["modelyard"], [f"PYTHONPATH=/{_PACKAGES}"])
-        )
+        layers = [shell_layer(), base, *([_cluster_layer()] if kubernetes.is_wanted() else []), Path(source)]
+        push(Image(f"modelyard:{tag}", layers, ["modelyard"], [f"PYTHONPATH=/{_PACKAGES}"]))
     return f"{REGISTRY}/modelyard:{tag}"
+
+
+def _cluster_layer() -> Path:
+    tools = [plugin(), cluster_programs() / "helm", cluster_programs() / "kustomize"]
+
+    def write(folder: Path) -> None:
+        with tarfile.open(folder / "layer.tar", "w", dereference=True) as layer:
+            for path in tools:
+                layer.add(path, f"usr/local/bin/{path.name}")
+
+    return cached("server-cluster-layer", tools, write)
 
 
 def _needed(name: str, *extras: str) -> Iterator[str]:

@@ -15,11 +15,11 @@ from modelyard.errors import ModelyardError
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
 from modelyard.sandbox.forge import Forge
+from modelyard.sandbox.stage import IDLE, Stage
 
 T = TypeVar("T")
 Json = dict[str, Any]
 MODELS_HOST = "llm.localhost"
-BUSYBOX = "localhost:5000/busybox:1"
 
 
 def until(what: str, condition: Callable[[], T | None], seconds: float = 300) -> T:
@@ -31,14 +31,9 @@ def until(what: str, condition: Callable[[], T | None], seconds: float = 300) ->
     return found
 
 
-def service(version: str, script: str = "trap exit TERM; sleep 9999999 & wait", **others: Any) -> Json:
-    rollout = {"monitor": "3s", "failure_action": "rollback"}
-    settings = {"image": BUSYBOX, "entrypoint": ["sh", "-c", script], "environment": {"VERSION": version}}
-    return settings | {"deploy": {"update_config": rollout, "rollback_config": {"monitor": "1s"}}} | others
-
-
 class Team:
-    def __init__(self, folder: Path, name: str, port: int, image: str) -> None:
+    def __init__(self, folder: Path, name: str, port: int, image: str, stage: Stage) -> None:
+        self.stage = stage
         self.name, self.port, self.project, self.forge = name, port, folder / name, Forge(folder)
         self.web, self.reports = f"{name}-web", f"{name}-reports"
         run("modelyard", "init", self.project, "--stack", name)
@@ -55,14 +50,14 @@ class Team:
         run("pulumi", "config", "set-all", *pairs, cwd=self.project)
         self.stack = self._first_stack(image)
         self.files: Json = {"tls.crt": self.certificate, "forge.crt": self.forge.certificate}
-        self.files |= {f"apps/{app}.yml": {"services": {"main": service("1")}} for app in ("web", "reports")}
+        self.files |= {f"apps/{app}.yml": stage.application("1") for app in ("web", "reports")}
         trust = ssl.create_default_context(cadata=self.certificate)
         self.http = httpx.Client(base_url=f"https://localhost:{port}", verify=trust, timeout=120, trust_env=False)
 
     def _first_stack(self, image: str) -> Json:
         chat = {"model": "smollm2-135m@1", "image": "localhost:5000/llama.cpp:b9222", "weights": "smollm2/model.gguf"}
         return {
-            "swarm": {},
+            self.stage.target: {},
             "site": {"weights": "/run/weights", "gpu": {"product": "rtx-4090"}},
             "edge": {
                 "host": MODELS_HOST,
@@ -72,8 +67,8 @@ class Team:
             },
             "models": {"chat": chat},
             "applications": [
-                {"name": self.web, "source": {"compose": "apps/web.yml"}, "syncPolicy": {"automated": True}},
-                {"name": self.reports, "source": {"compose": "apps/reports.yml"}},
+                {"name": self.web, "source": {self.stage.source: "apps/web.yml"}, "syncPolicy": {"automated": True}},
+                {"name": self.reports, "source": {self.stage.source: "apps/reports.yml"}},
             ],
             "controlPlane": {
                 "image": image,
@@ -90,6 +85,12 @@ class Team:
                 "alerts": [{"secret": "alerts"}],
             },
         }
+
+    def release(self, application: str, version: str, script: str = IDLE) -> None:
+        self.files[f"apps/{application}.yml"] = self.stage.application(version, script)
+
+    def runs_version(self, application: str, version: str) -> bool:
+        return self.stage.has_version(self.stage.main_of(application), version)
 
     def git(self, *arguments: str) -> str:
         return run(
@@ -131,7 +132,3 @@ class Team:
     def key_status(self, key: str) -> int:
         headers = {"Host": MODELS_HOST, "Authorization": f"Bearer {self.secrets[key]}"}
         return self.http.get("/v1/models", headers=headers).status_code
-
-
-def inspect(name: str, field: str) -> str:
-    return run("docker", "service", "inspect", f"--format={{{{{field}}}}}", name).strip()

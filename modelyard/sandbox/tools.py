@@ -23,7 +23,21 @@ def programs() -> Path:
         "docker-registry": debian / "usr/bin/docker-registry",
         "runc": debian / "usr/sbin/runc",
     }
+    return _linked(links)
 
+
+def cluster_programs() -> Path:
+    servers = ["kubernetes-server=1.34.3", "kubernetes-node=1.34.3", "etcd", "coredns"]
+    found = from_conda("kubernetes", *servers, "kubernetes-client=1.34.3", "kubernetes-helm=4.2.0", "kustomize")
+    patterns = ("kube*", "etcd", "coredns", "helm", "kustomize")
+    return _linked({path.name: path for pattern in patterns for path in found.glob(f"bin/{pattern}")})
+
+
+def network_plugins() -> Path:
+    return from_debian("cni", "containernetworking-plugins") / "usr/lib/cni"
+
+
+def _linked(links: dict[str, Path]) -> Path:
     def build(folder: Path) -> None:
         for name, target in links.items():
             (folder / name).symlink_to(target)

@@ -5,7 +5,17 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from modelyard.compose.syntax import listed
-from modelyard.stackfile.values import HostName, ObjectName, PortNumber, SecretRef
+from modelyard.stackfile.values import (
+    ChartRepository,
+    ExactVersion,
+    HostName,
+    Namespace,
+    ObjectName,
+    PortNumber,
+    ResourceName,
+    SecretRef,
+    slug,
+)
 from modelyard.units import Duration, parse_duration
 from modelyard.validation import Mistake, Section, Text, matching
 
@@ -45,18 +55,26 @@ _NO_REPOSITORIES = _refused("Point source.repoURL and source.revision at the cha
 
 class Chart(Section):
     path: Text = ""
+    repo: ChartRepository | None = None
+    """A Helm repository, in place of `path`."""
+    name: ResourceName | None = None
+    version: ExactVersion | None = None
     release: Name | None = None
-    """The Swarm stack's name. Default: the application's."""
+    """The name of the Swarm stack or Helm release. Default: the application's."""
     values: ValuesLayers = []
     """Files, which are merged in order, or a map."""
     ref: Annotated[None, _NO_REPOSITORIES] = None
-    version: Annotated[None, _NO_REPOSITORIES] = None
     repositories: Annotated[None, _NO_REPOSITORIES] = None
 
     @model_validator(mode="after")
     def _has_a_path(self) -> Self:
-        if not self.path:
-            raise Mistake(["path"], "is required. Add it")
+        if bool(self.path) == bool(self.repo):
+            raise Mistake(["path"], "cannot be given with repo. Remove one" if self.path else "is required. Add it")
+        for key in ("name", "version"):
+            if self.repo and not getattr(self, key):
+                raise Mistake([key], "is required with repo. Add it")
+            if self.path and getattr(self, key):
+                raise Mistake([key], "is not supported with path. Pin source.revision instead")
         return self
 
 
@@ -69,15 +87,20 @@ class Source(Section):
     env_file: Text | None = None
     """The variables for ${VAR} in the Compose files."""
     chart: Chart | None = None
+    """Jinja2 on Swarm, and Helm on Kubernetes."""
+    kustomize: Text | None = None
+    """A folder with a kustomization.yaml."""
+    manifests: OneOrMore = []
+    """Files, or folders of them."""
     release_file: Annotated[None, _refused("Make each release an application, with its own chart and wave")] = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
-        if bool(self.compose) == bool(self.chart):
-            raise ValueError("give exactly one of compose and chart")
+        if sum(map(bool, (self.compose, self.chart, self.kustomize, self.manifests))) != 1:
+            raise ValueError("give exactly one of compose and chart or, on Kubernetes, chart, kustomize and manifests")
         if bool(self.repo_url) != bool(self.revision):
             raise ValueError("give repoURL and revision together, or neither")
-        if self.chart and self.env_file:
+        if self.env_file and not self.compose:
             raise Mistake(["envFile"], "is for Compose files. Give a chart values instead")
         return self
 
@@ -97,6 +120,12 @@ class Allow(Section):
     """Hosts and Traefik names that its labels may share with others, or `any` for a rule with no host."""
     gpus: Annotated[str, matching(r"\d+|all", "a number of cards, or all")] = "0"
     """How many it may reserve. `all` also lets it see cards that it did not reserve."""
+    namespaces: list[Namespace] = []
+    cluster_kinds: list[Text] = []
+    """Such as CustomResourceDefinition."""
+    host: list[Literal["network", "pid", "ipc", "privileged"]] = []
+    roles: list[Text] = []
+    """Those that its RoleBindings may give."""
 
 
 class Route(Section):
@@ -126,6 +155,8 @@ class SyncPolicy(Section):
 class Application(Section):
     name: Name
     source: Source
+    namespace: Namespace | None = None
+    """Default: its name."""
     allow: Annotated[
         Allow | None,
         BeforeValidator(
@@ -134,14 +165,14 @@ class Application(Section):
     ] = Allow()
     """Or `all`."""
     secrets: dict[str, SecretRef] = {}
-    """Each fills the Compose secret of that name."""
+    """Each fills the Compose secret of that name or, as NAME/KEY, a key of a Kubernetes Secret."""
     route: Route | None = None
     use_models: OneOrMore = []
     """Services that may call the models through the gate, with a client's key."""
     wave: int = 0
     """It is deployed once all applications of lower waves are healthy."""
     adopt: bool = False
-    """Takes over a Swarm stack of this name that something else deployed."""
+    """Takes over a Swarm stack, or Kubernetes objects, of the same name that something else deployed."""
     registry_auth: Annotated[
         SecretRef | None,
         BeforeValidator(
@@ -160,6 +191,11 @@ class Application(Section):
     @property
     def release(self) -> str:
         return (self.source.chart and self.source.chart.release) or self.name
+
+    @property
+    def home(self) -> str:
+        """Its namespace on Kubernetes."""
+        return self.namespace or slug(self.release)
 
 
 class ApplicationsFile(Section):

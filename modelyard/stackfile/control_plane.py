@@ -7,8 +7,8 @@ from pydantic import Field, model_validator
 from modelyard.stackfile.applications import RepositoryUrl
 from modelyard.stackfile.edge import ClientName
 from modelyard.stackfile.models import VariableName
-from modelyard.stackfile.values import Constraint, HostName, Image, SecretRef
-from modelyard.units import Duration, parse_duration
+from modelyard.stackfile.values import Constraint, HostName, Image, Namespace, ResourceName, SecretRef
+from modelyard.units import Duration, Size, parse_duration, parse_size
 from modelyard.validation import Mistake, Section, Text, matching
 
 Role = Literal["viewer", "deployer"]
@@ -80,6 +80,32 @@ class Build(Section):
     """A checkout of modelyard, as a folder or a Git URL."""
 
 
+class Rbac(Section):
+    scope: Literal["namespaced", "cluster"] = "namespaced"
+    """`cluster` gives the grant in every namespace, and with it all their Secrets."""
+    namespaces: list[Namespace] | None = None
+    """Beside the stack's own. Default: those of the applications."""
+    apply_with: Literal["manifests", "helm", "llmsvc", "both"] = "manifests"
+    """`helm` adds Roles. `llmsvc` writes LLMServices, and no Secret, Role or workload. `both` is those two."""
+    node_gpu_usage: bool = Field(default=False, alias="nodeGPUUsage")
+    """Lets it list every pod, which it needs to know whether a card is free."""
+
+    @model_validator(mode="after")
+    def _names_somewhere(self) -> Self:
+        if self.scope == "namespaced" and self.namespaces == []:
+            raise Mistake(["namespaces"], "is empty. List some, remove the key, or set `scope: cluster`")
+        if self.scope == "cluster" and self.namespaces:
+            raise Mistake(["namespaces"], "would limit nothing under `scope: cluster`. Remove one of them")
+        return self
+
+
+class Storage(Section):
+    claim: bool = True
+    """Without one, the audit log ends with the pod."""
+    size: Size = parse_size("5G")
+    storage_class: ResourceName | None = None
+
+
 class ControlPlane(Service):
     repository: Repository
     image: Image
@@ -91,3 +117,11 @@ class ControlPlane(Service):
     """For the backend, such as AWS_SECRET_ACCESS_KEY."""
     placement: list[Constraint] = []
     """Among the managers. Its volume is on one node, so with several of them, name that one."""
+    rbac: Rbac = Rbac()
+    storage: Storage = Storage()
+
+    @model_validator(mode="after")
+    def _keeps_its_state(self) -> Self:
+        if not self.storage.claim and not self.backend:
+            raise Mistake(["storage", "claim"], "holds Pulumi's state. Keep it, or set `backend`")
+        return self

@@ -1,11 +1,11 @@
 """The `edge:` section."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import field_validator, model_validator
 
-from modelyard.stackfile.values import Constraint, HostName, Image, ObjectName, PortNumber, SecretRef
-from modelyard.validation import Section, Text, matching
+from modelyard.stackfile.values import Constraint, HostName, Image, ObjectName, PortNumber, ResourceName, SecretRef
+from modelyard.validation import Mistake, Section, Text, matching
 
 ClientName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9._@-]*", "a name of letters, digits and . _ @ -")]
 EntryPointName = Annotated[str, matching(r"[A-Za-z][\w-]*", "a name such as websecure")]
@@ -84,6 +84,21 @@ class Edge(Section):
     """The port is open on the node that Traefik runs on."""
     images: EdgeImages = EdgeImages()
     discovery: Discovery | None = None
+    expose: Literal["service", "ingress", "route"] = "service"
+    """An Ingress ends TLS with this certificate. A Service and an OpenShift Route pass it through."""
+    service_type: Literal["LoadBalancer", "NodePort", "ClusterIP"] | None = None
+    """Default: LoadBalancer, or ClusterIP behind an Ingress or a Route. A NodePort is opened at `port`."""
+    ingress_class: ResourceName | None = None
+    annotations: dict[Text, Text] = {}
+    """For the Service, the Ingress or the Routes."""
+
+    @model_validator(mode="after")
+    def _can_be_exposed(self) -> Self:
+        if self.expose == "ingress" and self.tls.acme:
+            raise Mistake(["tls", "acme"], "cannot pass its challenge through an Ingress. Give a certificate")
+        if self.ingress_class and self.expose != "ingress":
+            raise Mistake(["ingressClass"], "needs `expose: ingress`. Add that, or remove this")
+        return self
 
     @property
     def url(self) -> str:

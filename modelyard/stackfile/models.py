@@ -106,6 +106,8 @@ class Model(Section):
     health: PathOrCommand = "/health"
     """A path that answers 2xx once the model can serve, or a command that exits with 0 then."""
     gpus: Annotated[int, Field(ge=0, le=1024)] = 0
+    nodes: Annotated[int, Field(ge=1, le=64)] = 1
+    """That one server spans, each with `gpus` cards. More than one needs Kubernetes."""
     memory: Memory = Memory()
     placement: list[Constraint] = []
     cache: AbsolutePath = "/root/.cache"
@@ -122,6 +124,15 @@ class Model(Section):
     """How long `up` waits for its weights, and then for it to load."""
     protect: bool = False
     """Refuses to remove or rename it."""
+
+    @property
+    def drain_time(self) -> int:
+        """Draining needs `sh`, which an image that is checked by a command of its own may lack."""
+        return self.drain if self.drain is not None else 0 if isinstance(self.health, list) else parse_duration("10m")
+
+    @property
+    def cards(self) -> int:
+        return self.gpus * self.nodes
 
     @model_validator(mode="after")
     def _says_what_to_run(self) -> Self:

@@ -1,6 +1,6 @@
 """The stack file as a whole."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, model_validator
 
@@ -9,8 +9,9 @@ from modelyard.stackfile.applications import Application
 from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.models import Model, ModelName
-from modelyard.stackfile.values import AbsolutePath, Constraint, Image, SecretRef, Url, slug
-from modelyard.units import Size
+from modelyard.stackfile.site import Site
+from modelyard.stackfile.targets import check_keys
+from modelyard.stackfile.values import Namespace, SecretRef, slug
 from modelyard.validation import Mistake, Section, Text, matching
 
 DockerHost = Annotated[
@@ -34,49 +35,16 @@ class SwarmTarget(Section):
         return self
 
 
+class KubernetesTarget(Section):
+    context: Text | None = None
+    """Of the kubeconfig. Default: its current one."""
+    namespace: Namespace = "modelyard"
+    """For the models, the edge and the control plane."""
+
+
 class Login(Section):
     username: Text
     password: SecretRef
-
-
-class Gpu(Section):
-    kind: Annotated[str, matching(r"[A-Za-z][\w-]*", "a name such as GPU")] = "GPU"
-    """The generic resource that the nodes advertise their cards as."""
-    product: Text | None = None
-    """Such as rtx-4090 or h100-80gb. It chooses a catalog's variants, and gives `fit` the card's memory."""
-    memory: Size = 0
-    """Of one card, as nvidia-smi reports it. Only for a product that modelyard does not know."""
-    placement: list[Constraint] = []
-    """For the models that reserve a GPU."""
-
-    @model_validator(mode="after")
-    def _has_a_unit(self) -> Self:
-        if 0 < self.memory < 2**30:
-            raise Mistake(["memory"], "is under 1G. Add the unit, as in 24G or 24564M")
-        return self
-
-
-class Hub(Section):
-    """Where weights are fetched from."""
-
-    endpoint: Url = "https://huggingface.co"
-    token: SecretRef | None = None
-    ca_certificate: SecretRef | None = None
-    """The root that a private mirror's certificate is signed by."""
-    proxy: Url | None = None
-    image: Image | None = None
-    """Runs the job that fetches and checks weights: any image with python3, 3.11 or later. Default: the gate's."""
-
-
-class Site(Section):
-    gpu: Gpu = Gpu()
-    weights: AbsolutePath | None = None
-    """The folder, on the nodes, that holds the models' weights."""
-    hub: Hub = Hub()
-    mirror: Annotated[str, matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry, such as example.com/mirror")] = ""
-    """Stands in for the registry of each model's image that the stack file does not name itself."""
-    catalogs: list[Text] = []
-    """Folders or URLs, searched before the built-in catalog."""
 
 
 class Stack(Section):
@@ -84,7 +52,9 @@ class Stack(Section):
 
     extends: Text | None = None
     """A file beside this one, which this one is laid over."""
-    swarm: SwarmTarget
+    swarm: SwarmTarget = SwarmTarget()
+    """The target is this or `kubernetes`."""
+    kubernetes: KubernetesTarget | None = None
     registries: dict[Registry, Login] = {}
     """Pull credentials. Default: the Docker config."""
     site: Site = Site()
@@ -96,6 +66,21 @@ class Stack(Section):
     """The entries of SwarmCLI CD's applications.yaml, or that file's path."""
     control_plane: ControlPlane | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _takes_a_bare_target(cls, data: Any) -> Any:
+        is_map = isinstance(data, dict)
+        return data | {key: {} for key in ("swarm", "kubernetes") if data.get(key, {}) is None} if is_map else data
+
+    @model_validator(mode="after")
+    def _has_one_target(self) -> Self:
+        if not (targets := {"swarm", "kubernetes"} & self.model_fields_set):
+            raise Mistake([], "names no target. Add `swarm: {}` or `kubernetes: {}`")
+        if len(targets) > 1:
+            raise Mistake(["kubernetes"], "cannot be given with swarm. Remove that or, in an overlay, set it to null")
+        check_keys(self.model_dump(by_alias=True, exclude_unset=True), targets.pop())
+        return self
+
     @model_validator(mode="after")
     def _models_fit_the_site(self) -> Self:
         first_by_slug: dict[str, str] = {}
@@ -105,7 +90,7 @@ class Stack(Section):
                 raise Mistake(["models", name], f"would get the same service name as '{first}'. Rename one of them")
             if (first := first_by_served_name.setdefault(model.served_name or name, name)) != name:
                 raise Mistake(["models", name], f"would be served under the same name as '{first}'. Change one of them")
-            if model.weights and not self.site.weights:
+            if model.weights and not self.site.has_weights:
                 raise Mistake(["models", name, "weights"], "needs a folder to be under. Set site.weights")
         return self
 

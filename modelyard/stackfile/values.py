@@ -21,11 +21,17 @@ Image = Annotated[
 Constraint = Annotated[
     str,
     matching(
-        r"(?i)(node\.(id|hostname|ip|role|platform\.(os|arch))|(node|engine)\.labels\.[\w.-]+) *[=!]= *\S.*",
+        r"(?i)(node\.(id|hostname|ip|role|platform\.(os|arch))|(node|engine)\.labels\.[\w./-]+) *[=!]= *\S.*",
         "a constraint, such as node.labels.gpu == true",
     ),
 ]
 ObjectName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name of letters, digits and _ . -")]
+Namespace = Annotated[str, matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 of a-z, 0-9 and '-'")]
+ResourceName = Annotated[str, matching(rf"{_HOST_PART}(\.{_HOST_PART})*", "a name of a-z, 0-9, '-' and '.'")]
+ChartRepository = Annotated[
+    str, matching(r"(https?|oci)://[^\s/@]+(/\S*)?", "an https:// or oci:// address, with no password in it")
+]
+ExactVersion = Annotated[str, matching(r"v?\d+\.\d+\.\d+([-+][\w.+-]+)?", "an exact version, such as 1.4.2")]
 PortNumber = Annotated[int, Field(ge=1, le=65535)]
 AbsolutePath = Annotated[str, matching(rf"(/{_FOLDER})+/?", "an absolute path, such as /srv/llm/models")]
 Url = Annotated[str, matching(r"https?://[^\s/@]+(/\S*)?", "an http:// or https:// address, with no password in it")]
@@ -34,7 +40,7 @@ RelativePath = Annotated[str, matching(rf"{_FOLDER}(/{_FOLDER})*/?", "a path und
 
 
 def slug(name: str) -> str:
-    """The name as Swarm accepts it."""
+    """The name as Swarm and Kubernetes accept it."""
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
 
 

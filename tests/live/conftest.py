@@ -4,8 +4,10 @@ import pytest
 
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
-from modelyard.sandbox.inside import start, start_daemon
+from modelyard.sandbox.inside import start_daemon
+from modelyard.sandbox.servers import start
 from tests.live import tools
+from tests.live.cluster import ClusterSite
 from tests.live.harness import OTHER_ADDRESS, Program, Site, docker, free_port
 
 
@@ -27,6 +29,13 @@ def program(tmp_path):
 @pytest.fixture
 def site(tmp_path):
     project = Site(tmp_path)
+    yield project
+    project.remove_services()
+
+
+@pytest.fixture
+def cluster_site(tmp_path):
+    project = ClusterSite(tmp_path)
     yield project
     project.remove_services()
 

@@ -201,6 +201,15 @@ class Site(Project):
     def service(self, model):
         return f"{self.name}-models_{model}"
 
+    def instances(self, service):
+        return set(container(service).split())
+
+    def set_variable(self, service, assignment):
+        edit(service, f"--env-add={assignment}")
+
+    def leftovers(self):
+        return [name for kind in ("service", "secret", "config", "network") for name in self.objects(kind)]
+
     def add_edge(self, host="localhost", **clients):
         tls = {"certificate": {"file": "tls.crt"}, "key": {"file": "tls.key"}}
         self.stack["edge"] = {"host": host, "port": free_port(), "tls": tls, "clients": clients}

@@ -11,7 +11,7 @@ import pytest
 
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
-from modelyard.sandbox.inside import ADDRESS, start
+from modelyard.sandbox.servers import ADDRESS, start
 from tests.live import tools
 from tests.live.harness import Site, container, docker, free_port, inspect, tasks, until
 from tests.samples import write

@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import expect
 
 from modelyard.sandbox import gitops, server_image
-from modelyard.sandbox.team import Team, service, until
+from modelyard.sandbox.stage import OnSwarm
+from modelyard.sandbox.team import Team, until
 from tests.live.browser import console, fits_a_phone, log_in
 from tests.live.harness import container, container_spec, docker, free_port, inspect, tasks
 
@@ -16,7 +17,7 @@ AT_REST = {"sync": "synced", "health": "healthy", "run": None}
 
 @pytest.fixture
 def team(tmp_path):
-    team = Team(tmp_path, "gitops", free_port(), server_image.publish())
+    team = Team(tmp_path, "gitops", free_port(), server_image.publish(), OnSwarm())
     yield team
     print(docker("service", "logs", "--raw", "--tail=40", "gitops-control_server"))
     docker("service", "rm", *docker("service", "ls", "--quiet", "--filter=name=gitops").split())
@@ -86,9 +87,9 @@ def test_the_whole_story(team):
 
 def survives_a_kill(team):
     """In a run that holds the lock. What was rolled back before is neither tried nor alerted again after."""
-    team.files["apps/extra.yml"] = {
-        "services": {"main": service("1", healthcheck={"test": "test -e /go", "interval": "1s", "start_period": "1h"})}
-    }
+    team.files["apps/extra.yml"] = team.stage.application(
+        "1", healthcheck={"test": "test -e /go", "interval": "1s", "start_period": "1h"}
+    )
     extra = {"name": "gitops-extra", "source": {"compose": "apps/extra.yml"}, "syncPolicy": {"automated": True}}
     team.stack["applications"].append(extra)
     team.commit("Add an application")

@@ -14,7 +14,8 @@ import httpx
 import pytest
 
 from modelyard.engines import ENGINES
-from modelyard.sandbox.inside import ADDRESS, WEIGHTS
+from modelyard.sandbox.inside import WEIGHTS
+from modelyard.sandbox.servers import ADDRESS
 from tests.hub import COMMIT, NEXT_COMMIT, REPOSITORY, Hub
 from tests.live.harness import (
     BUSYBOX,

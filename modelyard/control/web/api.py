@@ -96,9 +96,9 @@ async def healthz() -> str:
 
 @public.get("/readyz", response_class=PlainTextResponse)
 async def readyz(server: Server, response: Response) -> str:
-    """Once it has read a commit and seen the Swarm."""
-    response.status_code = 200 if server.controller.swarm else 503
-    return "ok\n" if server.controller.swarm else "not ready\n"
+    """Once it has read a commit and seen the target."""
+    response.status_code = 200 if server.controller.look else 503
+    return "ok\n" if server.controller.look else "not ready\n"
 
 
 @public.get("/api/session")

@@ -16,12 +16,11 @@ from modelyard.control.views import Missing, NotReady
 from modelyard.control.web import api, console
 from modelyard.control.web.access import Access, Denied
 from modelyard.control.web.context import COOKIE, Parts
-from modelyard.errors import ModelyardError
-from modelyard.providers.engine import Unreachable
+from modelyard.errors import ModelyardError, NoAnswer
 from modelyard.validation import dotted
 
 _MAX_BODY, _MAX_WEBHOOK = 2**20, 25 * 2**20  # the second is GitHub's own limit
-_STATUSES = {Missing: 404, Conflict: 409, NotReady: 503, Unreachable: 503}
+_STATUSES = {Missing: 404, Conflict: 409, NotReady: 503, NoAnswer: 503}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",

@@ -1,6 +1,7 @@
 """The console's pages and forms."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -100,8 +101,10 @@ def act(server: Server, caller: Deployer, name: str, action: Text, fingerprint: 
 def _model_page(server: Parts, caller: Caller, name: str, **trial: Any) -> Response:
     controller, stack = server.controller, views.desired_of(server.controller).file.name
     found = views.model(controller, stack, name)
-    revisions = views.revisions(controller, name) if controller.swarm else []
-    log = "".join(views.log_lines(controller, Names(stack).models, found["service"], 30, follow=False))
+    revisions = views.revisions(controller, name) if controller.look else []
+    log = ""
+    with suppress(views.Missing):  # the loop has yet to see a model that was just committed
+        log = "".join(views.log_lines(controller, Names(stack).models, found["service"], 30, follow=False))
     return page(
         "model", server, caller, it=found, revisions=revisions, log=log, **{"prompt": "", "answer": None} | trial
     )

@@ -8,8 +8,7 @@ from functools import cached_property
 import pulumi
 
 from modelyard.errors import ModelyardError
-from modelyard.plan import allow, control_plane, route_labels
-from modelyard.plan.inference import ENTRY_LABEL, HASH_LABEL, REQUEST_LABEL
+from modelyard.plan import allow, control_plane, provenance, route_labels
 from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan
 from modelyard.providers import capacity, companions, inputs, overlap, ownership, placement, scope, update
@@ -49,12 +48,12 @@ class Target:
             if owner_of(service) == owner and not companions.is_companion(service)
         }
 
-    def dropped(self, stack: Stack, plan: Plan) -> set[str]:
+    def dropped(self, stack: Stack, plan: Plan[Release]) -> set[str]:
         untouched = {app.release for app in stack.applications if app.name in plan.problems}
         stale = {name for name, live in self.ours.items() if labels_of(live).get(NAMESPACE) not in untouched}
         return stale - plan.kept.keys() - {name for release in plan.releases for name in release.services}
 
-    def limited(self, plan: Plan, run: Scope, stack: Stack) -> Plan:
+    def limited(self, plan: Plan[Release], run: Scope, stack: Stack) -> Plan[Release]:
         """To the releases that are due. An orphan stays unless its release is pruned."""
         stacks = {name: labels_of(live).get(NAMESPACE, name) for name, live in self.ours.items()}
         due = {name for release in plan.releases if release.name in run.releases for name in release.services}
@@ -78,7 +77,7 @@ class Target:
             kept=kept,
         )
 
-    def promised_to_applications(self, plan: Plan) -> Counter[str]:
+    def promised_to_applications(self, plan: Plan[Release]) -> Counter[str]:
         """What they will take beyond what they have."""
         promised = Counter[str]()
         for name, service in (pair for release in plan.applications.values() for pair in release.services.items()):
@@ -90,7 +89,7 @@ class Target:
         return any(labels_of(service).get(NAMESPACE) == release for service in self.ours.values())
 
 
-async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan: Plan) -> Plan:
+async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan: Plan[Release]) -> Plan[Release]:
     """Moves the applications that cannot be deployed to the plan's problems, and raises any other problem."""
     try:
         ownership.check_key(list(target.ours.values()), ownership.key_id(hash_key))
@@ -119,7 +118,7 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
     return plan
 
 
-def _check_one_volume(plan: Plan, names: Names, nodes: list[Json]) -> None:
+def _check_one_volume(plan: Plan[Release], names: Names, nodes: list[Json]) -> None:
     server = plan.control and plan.control.services.get(names.server)
     if server and control_plane.STATE_LABEL in server.spec.labels and len(placement.hosts(server.spec, nodes)) > 1:
         raise ModelyardError(
@@ -136,22 +135,13 @@ def _check_one_state(target: Target, names: Names) -> None:
     has_state = server and labels_of(server).get(control_plane.STATE_LABEL) == control_plane.OWN_STATE
     tasks = target.engine.running_tasks(service=server["ID"]) if server and has_state else []
     if any(task["Status"]["State"] == "running" for task in tasks):
-        raise ModelyardError(
-            f"The stack's state is now with its control plane, {names.server}. Push to Git, or run `modelyard sync`. "
-            "To repair it from here, run `MODELYARD_TAKE_OVER=1 pulumi up`."
-        )
+        raise control_plane.handed_over(names)
 
 
-def _rewritten_entries(target: Target, plan: Plan) -> Iterator[str]:
-    """A catalog that edits a published version would restart a model with no change in Git."""
-    for name, service in plan.models.services.items():
-        wanted, live = service.spec.labels, labels_of(target.ours.get(name, {}))
-        is_same_entry = any(key in wanted and wanted[key] == live.get(key) for key in (ENTRY_LABEL, REQUEST_LABEL))
-        if is_same_entry and wanted[HASH_LABEL] != live.get(HASH_LABEL) and not plan.documents[name].release.model.hash:
-            yield (
-                f"Service {name}: its catalog has changed {live.get(ENTRY_LABEL)} since it was deployed. Have that "
-                f"published as a new version or, to accept it, give the model `hash: {wanted[HASH_LABEL]}`."
-            )
+def _rewritten_entries(target: Target, plan: Plan[Release]) -> Iterator[str]:
+    for name in plan.models.services:
+        if problem := provenance.rewritten(plan.documents[name].release, labels_of(target.ours.get(name, {}))):
+            yield f"Service {name}: {problem}"
 
 
 async def _unfit_newcomers(target: Target, release: Release, adopt: bool) -> dict[str, str]:
@@ -167,7 +157,7 @@ async def _unfit_newcomers(target: Target, release: Release, adopt: bool) -> dic
     return reasons
 
 
-def _trespasses(target: Target, app: Application, release: Release, plan: Plan) -> Iterator[str]:
+def _trespasses(target: Target, app: Application, release: Release, plan: Plan[Release]) -> Iterator[str]:
     """What it would take from others, and what it needs of theirs that is not there."""
     owner = target.swarm.properties()["owner"]
     try:

@@ -10,6 +10,8 @@ from typing import Any, Literal
 from modelyard.differences import SECRET, Difference
 from modelyard.providers.cost import Cost
 
+REPORT = "MODELYARD_REPORT"  # the variable that names a file for the program to list its changes in
+
 Action = Literal["create", "update", "delete", "unexpected"]
 _SIGNS = {"create": "+", "update": "~", "delete": "-", "unexpected": "?"}
 
@@ -45,12 +47,12 @@ class Diff:
     def as_text(self) -> str:
         if not self:
             return "No changes."
-        return "\n".join([*(f"! {grant}" for grant in self.grants), *self._details(), "", *self._costs()])
+        return "\n".join([*(f"! {grant}" for grant in self.grants), *self.details(), "", *self._costs()])
 
     def as_markdown(self) -> str:
         if not self:
             return "No changes."
-        sections = {"Review first": self.grants, "Cost": self._costs(), "Changes": list(self._details())}
+        sections = {"Review first": self.grants, "Cost": self._costs(), "Changes": list(self.details())}
         return "\n\n".join(f"### {title}\n\n{_fenced(lines)}" for title, lines in sections.items() if lines)
 
     def _costs(self) -> list[str]:
@@ -59,7 +61,7 @@ class Diff:
             f"Goes offline: {', '.join(self.offline) or 'nothing'}",
         ]
 
-    def _details(self) -> Iterator[str]:
+    def details(self) -> Iterator[str]:
         for change in self.changes:
             remark = "nobody declared it, so remove it by hand" if change.action == "unexpected" else change.cost
             yield f"{_SIGNS[change.action]} {change.kind} {change.name}" + (f": {remark}" if remark else "")

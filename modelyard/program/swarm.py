@@ -1,52 +1,28 @@
-"""The Pulumi program: load stacks/<stack>.yaml, and create its components."""
+"""The program on Swarm."""
 
-import os
 from dataclasses import replace
-from pathlib import Path
 
 import pulumi
 
-from modelyard import preflight, project
 from modelyard.components import Application, ControlPlane, Edge, Inference
 from modelyard.components.placeholders import Placeholders
 from modelyard.errors import ModelyardError
 from modelyard.plan import logins
 from modelyard.plan.names import Names
-from modelyard.plan.stack import Plan, build
+from modelyard.plan.stack import Plan
+from modelyard.plan.swarm import build
+from modelyard.program import swarm_preflight as preflight
+from modelyard.project import StackFile
 from modelyard.providers import Network, Roster, Swarm, outcomes, scope
 from modelyard.providers.scope import Scope
-from modelyard.providers.swarm import MISSING_HASH_KEY
 from modelyard.release import Release
 from modelyard.stackfile import applications
 from modelyard.stackfile.schema import Stack
+from modelyard.stackfile.secrets import Secrets
 
 
-def main() -> None:
-    async def problem() -> str | None:
-        try:
-            root = Path(run.root) if (run := scope.current()) else project.find_root(Path.cwd())
-            await _deploy(project.load(root, pulumi.get_stack(), _draft()))
-        except ModelyardError as error:
-            return str(error)
-        return None
-
-    async def program() -> None:
-        await outcomes.expect(problem())  # as an outcome itself, it holds the verdict back until the last wave
-
-    pulumi.run(program)
-
-
-def _draft() -> bytes | None:
-    """Only a preview may see anything but the stack file."""
-    path = os.environ.get(project.DRAFT)
-    return Path(path).read_bytes() if path and pulumi.runtime.is_dry_run() else None
-
-
-async def _deploy(file: project.StackFile) -> None:
-    stack, secrets = file.stack, file.secrets(_encrypted_setting)
-    outcomes.keep_out_of_messages(value.decode("utf-8-sig", "replace") for value in secrets.values.values())
-    if not (hash_key := _encrypted_setting("hashKey")):
-        raise ModelyardError(MISSING_HASH_KEY)
+async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
+    stack = file.stack
     swarm = Swarm(**stack.swarm.model_dump(), registries=logins.of_stack(stack, secrets), hash_key=hash_key)
     run, names, target = scope.current(), Names(file.name), preflight.Target.of(swarm)
     plan = build(file, secrets, hash_key, run.commits if run else None)
@@ -82,8 +58,8 @@ async def _deploy(file: project.StackFile) -> None:
 
 
 async def _checked(
-    target: preflight.Target, hash_key: str, names: Names, stack: Stack, plan: Plan, run: Scope | None
-) -> Plan:
+    target: preflight.Target, hash_key: str, names: Names, stack: Stack, plan: Plan[Release], run: Scope | None
+) -> Plan[Release]:
     """Models that are refused stop a person's whole run. In the control plane's, the other units go on."""
     if not run:
         return await preflight.check(target, hash_key, names, stack, plan)
@@ -96,17 +72,10 @@ async def _checked(
         return await preflight.check(target, hash_key, names, stack, others)
 
 
-def _encrypted_setting(name: str) -> str | None:
-    config = pulumi.Config()
-    if (value := config.get(name)) and not pulumi.runtime.is_config_secret(config.full_key(name)):
-        raise ModelyardError(f"{name} is stored in the clear. Set it again with `pulumi config set --secret {name}`.")
-    return value
-
-
 async def _deploy_in_waves(
     names: Names,
     apps: list[applications.Application],
-    plan: Plan,
+    plan: Plan[Release],
     target: preflight.Target,
     networks: dict[str, Network],
 ) -> None:

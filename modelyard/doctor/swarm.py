@@ -1,22 +1,18 @@
-"""Gathering what the checks need from the target, and running them."""
+"""Gathering what the checks need from a Swarm, and running them."""
 
 import asyncio
 import json
-import ssl
 from collections.abc import Iterator
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import PurePosixPath
 
 from modelyard import node as on_node
-from modelyard.doctor import Finding, gpu, host
-from modelyard.errors import ModelyardError
+from modelyard.doctor import Finding, Report, certificate, gpu, host
 from modelyard.plan import traefik
 from modelyard.plan.names import Names
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.stack import resolve_model
 from modelyard.plan.weights_job import python_image
-from modelyard.process import run
 from modelyard.project import StackFile
 from modelyard.providers import companions, jobs, placement
 from modelyard.providers.engine import Engine, Json, Refusal, connect
@@ -24,11 +20,7 @@ from modelyard.providers.rules import VISIBLE_DEVICES
 from modelyard.providers.swarm import owner_name
 from modelyard.providers.wire import dig
 from modelyard.stackfile.edge import Edge
-from modelyard.stackfile.secrets import look_up
 from modelyard.units import parse_duration
-from modelyard.validation import Mistake
-
-Report = dict[str, list[Finding]]  # by node, and for the edge
 
 
 def examine(file: StackFile) -> Report:
@@ -62,8 +54,8 @@ def examine(file: StackFile) -> Report:
             ]
             found += host.disks(own_facts, stack.site.weights, _sizes(file, hosted))
         if stack.edge and placement.meets(node, stack.edge.placement):
-            found += _ports(engine, stack.edge, own_facts, f"{Names(file.name).edge}_traefik")
-    return report | ({"edge": [_certificate(file, stack.edge)]} if stack.edge else {})
+            found += _ports(engine, stack.edge, own_facts, file.names.traefik)
+    return report | ({"edge": [certificate.check(file, stack.edge)]} if stack.edge else {})
 
 
 def _sizes(file: StackFile, models: list[Resolved]) -> dict[str, int | None]:
@@ -113,17 +105,3 @@ def _ports(engine: Engine, edge: Edge, facts: Json | None, own: str) -> Iterator
             if (port.get("PublishedPort"), port["Protocol"]) == (point.published, "tcp")
         ]
         yield host.port(point.published, facts, publishers, own)
-
-
-def _certificate(file: StackFile, edge: Edge) -> Finding:
-    def setting(name: str) -> str:
-        return run("pulumi", "config", "get", "--non-interactive", "--stack", file.name, "--", name, cwd=file.root)
-
-    try:
-        if edge.tls.certificate:
-            pem = look_up(("edge", "tls", "certificate"), edge.tls.certificate, file.root, setting).decode("utf-8-sig")
-        else:
-            pem = ssl.get_server_certificate((edge.host, edge.port), timeout=5)
-    except (ModelyardError, Mistake, OSError) as error:
-        return Finding("warn", "certificate", f"could not be read: {' '.join(str(error).split())}")
-    return host.certificate(pem, datetime.now(UTC))

@@ -1,0 +1,10 @@
+"""The same components on Kubernetes. Their objects are pulumi-kubernetes resources, declared by type.
+
+That needs the plugin and not its SDK, for which Pulumi would fetch the plugin on every Swarm user's machine too.
+"""
+
+from modelyard.components.kubernetes.inference import Inference
+from modelyard.components.kubernetes.release import Application, ControlPlane, Edge
+from modelyard.components.kubernetes.session import Session
+
+__all__ = ["Application", "ControlPlane", "Edge", "Inference", "Session"]

@@ -1,0 +1,159 @@
+"""What the components share: a bundle's objects, written step by step and followed until they are ready."""
+
+import asyncio
+import itertools
+from collections.abc import Iterable, Sequence
+
+import pulumi
+
+from modelyard.components.kubernetes.session import Session
+from modelyard.errors import ModelyardError
+from modelyard.kube import readiness, records, waiting
+from modelyard.kube.client import Refused
+from modelyard.kube.compare import Comparison, compare
+from modelyard.manifests.bundle import DIGEST, Bundle, Item
+from modelyard.manifests.objects import Json, annotation, is_workload
+from modelyard.providers import outcomes, scope
+from modelyard.providers.base import is_switched_on
+from modelyard.providers.rollout import Verdict
+from modelyard.report import Diff
+
+
+class ReleaseComponent(pulumi.ComponentResource):
+    def __init__(
+        self, bundle: Bundle, session: Session, after: Sequence[pulumi.Resource] = (), *, waits: bool = True
+    ) -> None:
+        """Its objects are removed before those in `after`."""
+        super().__init__(f"modelyard:index:{type(self).__name__}", bundle.name)
+        self.bundle, self.session, self.cluster, self._waits = bundle, session, session.cluster, waits
+        self.last, self._declared = list(after), list[pulumi.Resource]()
+        for note in bundle.notes:
+            pulumi.warn(note, self)
+        self.register_outputs({})
+
+    async def deploy(self) -> str | None:
+        """Returns what went wrong. Later steps are then left undeclared, and a run that fails removes nothing."""
+        return await self.in_steps(self.bundle.items)
+
+    async def in_steps(self, items: Iterable[Item]) -> str | None:
+        due = sorted((item for item in items if item.key in self.session.compared), key=lambda item: item.step)
+        for _, step in itertools.groupby(due, key=lambda item: item.step):
+            problems = await asyncio.gather(*(self.put(self.session.compared[item.key]) for item in step))
+            if any(problems):
+                return "\n".join(filter(None, problems))
+            self.last, self._declared = self._declared or self.last, []
+        return None
+
+    async def put(self, found: Comparison) -> str | None:
+        try:
+            problem = await self._put(found)
+        except Refused as refusal:
+            problem = f"{refusal}."
+        except ModelyardError as error:
+            return str(error)
+        return problem and f"{found.item.key}: {problem}"
+
+    async def _put(self, found: Comparison) -> str | None:
+        if found.was_rolled_back and not is_switched_on("MODELYARD_RETRY"):
+            if not pulumi.runtime.is_dry_run():
+                return _not_again()
+            pulumi.warn(f"{found.item.key}: {_not_again()}", self)
+        if pulumi.runtime.is_dry_run():
+            self._foresee(found, self._declare(found))
+            return None
+        if found.lacks:
+            found = await self._once_possible(found)
+        if problem := found.lacks or (found.change and found.refusal):
+            return f"{problem}."
+        resource = self._declare(found)
+        self.session.changes += filter(None, [found.change])
+        if not await resource.id.future() or not self._waits or not readiness.is_awaited(found.item):
+            return None  # --target leaves some without an id
+        return await self._follow(found, resource)
+
+    def _declare(self, found: Comparison) -> pulumi.CustomResource:
+        self._declared.append(resource := self.session.declare(found, self, self.last))
+        return resource
+
+    def _foresee(self, found: Comparison, resource: pulumi.Resource) -> None:
+        if change := found.change:
+            self.session.changes.append(change)
+            if found.live:
+                log = pulumi.warn if change.cost and (change.cost.restarts or change.cost.goes_offline) else pulumi.info
+                log(outcomes.redacted("\n".join(Diff([change]).details())), resource)
+
+    async def _once_possible(self, found: Comparison) -> Comparison:
+        """Its namespace is made, and an operator may take a while to add its kind."""
+        item = found.item
+        if item.key.namespace:
+            await self.session.ensure_namespace(item.key.namespace)
+
+        def look() -> Verdict:
+            is_served = self.cluster.served(item.manifest["apiVersion"], item.key.kind)
+            return Verdict("healthy") if is_served else Verdict("progressing", f"waiting for the kind {item.key.kind}")
+
+        await waiting.until_settled(self.cluster, look, item.timeout, self.reporter(self))
+        return await asyncio.to_thread(lambda: compare(self.cluster, item, self.cluster.find(item.manifest)))
+
+    def reporter(self, resource: pulumi.Resource, prefix: str = "") -> waiting.Report:
+        return lambda text: pulumi.info(outcomes.redacted(prefix + text), resource, ephemeral=True)
+
+    async def _follow(self, found: Comparison, resource: pulumi.Resource) -> str | None:
+        item, cluster = found.item, self.cluster
+        live = await asyncio.to_thread(cluster.find, item.manifest)
+        if live and annotation(live, DIGEST) != annotation(item.manifest, DIGEST):
+            return None  # it is outside --target
+        await self.written(found)
+        verdict = await self._settled(item, resource)
+        live = await asyncio.to_thread(cluster.find, item.manifest)
+        if verdict.state == "healthy":
+            if live and is_workload(live):
+                await asyncio.to_thread(self.proved, found, live)
+            return None
+        problem = await asyncio.to_thread(waiting.explained, cluster, verdict)
+        if (
+            verdict.state == "progressing"
+            or not live
+            or not (good := records.last_good(live))
+            or records.is_proven(live)
+        ):
+            return problem
+        await asyncio.to_thread(records.roll_back, cluster, live, good)
+        if not scope.current():  # the control plane sees it come back, and has an alert to send now
+            pulumi.warn(outcomes.redacted(f"{verdict.reason}. Going back to the last good version."), resource)
+            if (back := await self._settled(item, resource)).state != "healthy":
+                problem += f"\n  The last good version is not back either: {back.reason}."
+        return f"{_not_again()}\n  cause: {problem}"
+
+    async def _settled(self, item: Item, resource: pulumi.Resource) -> Verdict:
+        def look() -> Verdict:
+            if not (live := self.cluster.find(item.manifest)):
+                return Verdict("failed", "it does not exist. Run `pulumi up --refresh` to create it again")
+            records.free_stuck_pods(self.cluster, live)
+            return readiness.judge(self.cluster, live, item.attempts, is_new=not records.is_proven(live))
+
+        return await waiting.until_settled(self.cluster, look, item.timeout, self.reporter(resource))
+
+    async def written(self, found: Comparison) -> None:
+        """Comes between an object's write and the wait for it."""
+
+    def proved(self, found: Comparison, live: Json) -> None:
+        records.note_good(self.cluster, live, found.to_send)
+
+
+def _not_again() -> str:
+    by_hand = "`modelyard apply --retry` (or MODELYARD_RETRY=1 for `pulumi up`)"
+    insist = "the console or `modelyard sync --retry`" if scope.current() else by_hand
+    return f"modelyard rolled the update back. This spec will not be sent again: change it, or insist with {insist}."
+
+
+class Edge(ReleaseComponent):
+    """Traefik and the gate. It does not wait for the models, so it answers with 503 while they load."""
+
+
+class Application(ReleaseComponent):
+    """A user's own manifests, Kustomize folder or Helm chart."""
+
+
+class ControlPlane(ReleaseComponent):
+    """`modelyard serve`, in the cluster that it deploys to."""

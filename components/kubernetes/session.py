@@ -1,0 +1,74 @@
+"""What one run's components share: the cluster, Pulumi's provider for it, and how each object compares."""
+
+import asyncio
+from collections.abc import Sequence
+
+import pulumi
+
+from modelyard.kube import PLUGIN_VERSION
+from modelyard.kube.client import MANAGER, Cluster
+from modelyard.kube.compare import Comparison
+from modelyard.kube.resources import NAME, type_of
+from modelyard.manifests.bundle import PROTECT
+from modelyard.manifests.objects import HOLD_DATA, Key, annotation, manifest, merged
+from modelyard.providers import cluster as remembered
+from modelyard.providers import scope
+from modelyard.providers.wire import dig
+from modelyard.report import Change
+
+_SETTINGS = {
+    "clusterIdentifier": "modelyard",  # or a new context would replace every object, which deletes them
+    "upsertExistingObjects": "true",  # as after lost state. Whose an object is has been checked by then
+    "enableConfigMapMutable": "true",
+    "enableSecretMutable": "true",
+}
+
+
+class Session:
+    def __init__(self, cluster: Cluster, context: str | None) -> None:
+        self.cluster, self.compared, self.changes = cluster, dict[Key, Comparison](), list[Change]()
+        self.guard = remembered.Cluster(NAME, context)
+        opts = pulumi.ResourceOptions(depends_on=[self.guard], version=PLUGIN_VERSION)
+        self.provider = pulumi.ProviderResource("kubernetes", NAME, _SETTINGS | {"context": context}, opts)
+        self._namespaces: dict[str, asyncio.Task[None]] = {}
+
+    async def ensure_namespace(self, name: str) -> None:
+        """A namespace may come to hold others' things, so it is made if need be and is never the stack's to remove."""
+
+        def ensure() -> None:
+            if not self.cluster.find(namespace := manifest("v1", "Namespace", name)):
+                self.cluster.apply(namespace, manager=f"{MANAGER}-namespace")
+
+        if name not in self._namespaces:
+            self._namespaces[name] = asyncio.create_task(asyncio.to_thread(ensure))
+        await self._namespaces[name]
+
+    def declare(
+        self, found: Comparison, parent: pulumi.Resource, after: Sequence[pulumi.Resource]
+    ) -> pulumi.CustomResource:
+        content, key = found.to_send, found.item.key
+        kind = type_of(content["apiVersion"], key.kind)
+        if (
+            (run := scope.current())
+            and not found.live
+            and any(urn.endswith(f"{kind}::{key.path}") and "*" not in urn for urn in run.targets)
+        ):
+            self.cluster.apply(content)  # the control plane runs with no refresh, so Pulumi believes that it exists
+        earlier = {
+            it["apiVersion"] for it in dig(found.live, "metadata.managedFields") or [] if it["manager"] == MANAGER
+        }
+        opts = pulumi.ResourceOptions(
+            parent,
+            after,
+            provider=self.provider,
+            version=PLUGIN_VERSION,
+            protect=bool(annotation(content, PROTECT)) or None,
+            retain_on_delete=key.kind in HOLD_DATA or None,
+            # The API server respells values, such as 1024Mi, which a refresh would take for drift each time.
+            ignore_changes=None if found.change else list(content),
+            aliases=[pulumi.Alias(type_=type_of(version, key.kind)) for version in earlier - {content["apiVersion"]}],
+            additional_secret_outputs=["data"] if key.kind == "Secret" else None,
+        )
+        if key.kind == "Secret" and "data" in content:
+            content = merged(content, {"data": pulumi.Output.secret(content["data"])})
+        return pulumi.CustomResource(kind, key.path, content, opts)

@@ -1,0 +1,115 @@
+"""Whether the nodes have room for a model, or for a second copy of it."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from modelyard.kube import pods as of_pods
+from modelyard.kube.client import Cluster, Objects
+from modelyard.manifests import placement
+from modelyard.manifests.bundle import Server
+from modelyard.manifests.objects import APP, Json, key_of, label, pod_templates
+from modelyard.providers.wire import dig
+
+_ACTIVE = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+def amounts(quantities: Mapping[str, str] | None) -> Counter[str]:
+    from kubernetes.utils import parse_quantity
+
+    return Counter(
+        {name: int(parse_quantity(text)) for name, text in (quantities or {}).items() if not name.endswith("cpu")}
+    )
+
+
+def requests(pod: Json) -> Counter[str]:
+    """It may use memory up to its limit, whatever it asks for."""
+    each = [
+        (dig(it, "resources.requests") or {}) | (dig(it, "resources.limits") or {}) for it in pod["spec"]["containers"]
+    ]
+    return sum(map(amounts, each), Counter[str]())
+
+
+def needs(workload: Json | None) -> Counter[str]:
+    return next(map(requests, pod_templates(workload or {})), Counter[str]())
+
+
+@dataclass(frozen=True)
+class Room:
+    """Nodes or pods that this user may not list are None."""
+
+    namespace: str
+    nodes: Objects | None
+    pods: Objects | None
+    quotas: Objects
+
+    @classmethod
+    def of(cls, cluster: Cluster, namespace: str) -> Self:
+        quotas = cluster.visible("v1", "ResourceQuota", namespace) or []
+        return cls(namespace, cluster.visible("v1", "Node"), cluster.visible("v1", "Pod", fields=_ACTIVE), quotas)
+
+    def hosts(self, server: Server, resource: str) -> Objects:
+        suited = [node for node in self.nodes or [] if placement.admits(node, server.image_job["spec"])]
+        return [node for node in suited if amounts(dig(node, "status.allocatable"))[resource] >= server.gpus]
+
+    def pods_of(self, services: Collection[str]) -> Objects:
+        return [
+            pod for pod in self.pods or [] if key_of(pod).namespace == self.namespace and label(pod, APP) in services
+        ]
+
+    def free(self, node: Json, leaving: Objects) -> Counter[str]:
+        staying = [
+            pod for pod in self.pods or [] if pod["spec"].get("nodeName") == key_of(node).name and pod not in leaving
+        ]
+        return amounts(dig(node, "status.allocatable")) - sum(map(requests, staying), Counter[str]())
+
+    def obstacle(self, server: Server, resource: str, leaving: Collection[str]) -> str | None:
+        """Why it could never start, even once the models in `leaving` have stopped."""
+        if self.nodes is None:
+            return None
+        if len(hosts := self.hosts(server, resource)) < server.nodes:
+            listed = "".join(f"\n  {_described(node, resource)}" for node in self.nodes[:10])
+            nodes = "no node" if server.nodes == 1 else f"no {server.nodes} nodes"
+            fix = "Check site.gpu and its `placement`"
+            return f"{nodes} can give it {server.gpus} {resource}. {fix}. The cluster has:{listed}"
+        gone = self.pods_of(leaving)
+        if sum(self.free(node, gone)[resource] >= server.gpus for node in hosts) < server.nodes:
+            holders = sorted(
+                {key_of(pod).path for pod in self.pods or [] if pod not in gone and requests(pod)[resource]}
+            )
+            held = f"they are held by {', '.join(holders[:10])}"
+            return f"it needs {server.gpus} {resource}, and {held}. Free some, or add a node."
+        return None
+
+    def has_spare(self, server: Server, workload: Json, resource: str, promised: Counter[str]) -> bool:
+        """A pod that is still loading gives its place to the next. Slices of one card would share its memory."""
+        own, wanted = self.pods_of([server.workload.name]), needs(workload)
+        if not any(map(of_pods.is_ready, own)) or not wanted:
+            return False
+        loading = [pod for pod in own if not of_pods.is_ready(pod)]
+        freed = sum(map(requests, loading), Counter[str]())
+        for quota in self.quotas:
+            hard, used = (amounts(dig(quota, f"status.{part}")) for part in ("hard", "used"))
+            if any(
+                f"requests.{it}" in hard
+                and used[f"requests.{it}"] - freed[it] + promised[it] + wanted[it] > hard[f"requests.{it}"]
+                for it in wanted
+            ):
+                return False
+        whole = [node for node in self.hosts(server, resource) if not (server.gpus and _is_sliced(node))]
+        return any(wanted + promised <= self.free(node, loading) for node in whole)
+
+
+def _is_sliced(node: Json) -> bool:
+    return label(node, "nvidia.com/gpu.sharing-strategy") not in ("", "none") or label(
+        node, placement.PRODUCT
+    ).endswith("-SHARED")
+
+
+def _described(node: Json, resource: str) -> str:
+    count, product = amounts(dig(node, "status.allocatable"))[resource], label(node, placement.PRODUCT)
+    taints = ", ".join(it["key"] for it in node["spec"].get("taints", []))
+    return (
+        f"{key_of(node).name}: {count} {resource}" + (product and f", {product}") + (taints and f", tainted {taints}")
+    )

@@ -1,0 +1,155 @@
+"""Comparing an object with the cluster's. A dry run says what a write would leave, defaults and admission included."""
+
+import functools
+import json
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from modelyard.differences import SECRET, Difference
+from modelyard.kube.client import MANAGER, Absent, Cluster, Forbidden, Refused
+from modelyard.manifests import changes
+from modelyard.manifests.bundle import DIGEST, FAILED, WRITTEN, Bundle, Item
+from modelyard.manifests.objects import HOLD_DATA, Json, Key, annotation, filled, marked, merged
+from modelyard.manifests.parts import SURGE
+from modelyard.providers.wire import dig
+from modelyard.report import Change
+
+_BY_HAND = "kubectl"  # Pulumi's provider takes these managers' fields over, and so removes what they added
+_RESTARTED = "kubectl.kubernetes.io/restartedAt"
+_FOR_PULUMI = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": MANAGER}
+_FREE_TEXT = (".env", ".args", ".command", ".annotations")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    item: Item
+    live: Json | None
+    after: Json  # as the cluster would hold it
+    refusal: str | None = None
+    lacks: str | None = None  # its kind or its namespace, without which it could not be tried
+
+    @property
+    def was_sent(self) -> bool:
+        return annotation(self.live, DIGEST) == annotation(self.item.manifest, DIGEST)
+
+    @property
+    def was_rolled_back(self) -> bool:
+        return not self.was_sent and annotation(self.live, FAILED) == annotation(self.item.manifest, DIGEST)
+
+    @property
+    def restarts(self) -> bool:
+        return bool(self.change and self.change.cost and self.change.cost.restarts)
+
+    @functools.cached_property
+    def change(self) -> Change | None:
+        found = changes.change(self.live, self.after)
+        if not self.was_sent:
+            return found
+        return replace(found, fields=[*map(_without_what_was_typed, found.fields)]) if found.fields else None
+
+    def surging(self, surges: bool) -> "Comparison":
+        """With the strategy that a run has chosen."""
+        strategy = SURGE if surges else self.item.manifest["spec"]["strategy"]
+        return replace(self, after=self.after | {"spec": self.after["spec"] | {"strategy": strategy}})
+
+    @property
+    def to_send(self) -> Json:
+        """Pulumi writes only when its inputs change, so each change brings a new mark."""
+        mark = dig(self.live, "metadata.resourceVersion") if self.change else annotation(self.live, WRITTEN)
+        return marked(_carrying(self.item, self.live, self.after), annotations=filled(**{WRITTEN: mark}))
+
+
+def _without_what_was_typed(field: Difference) -> Difference:
+    """A hand may have put a secret there."""
+    return (
+        replace(field, before=SECRET)
+        if field.before is not None and any(it in field.path for it in _FREE_TEXT)
+        else field
+    )
+
+
+def _carrying(item: Item, live: Json | None, chosen: Json | None) -> Json:
+    """Neither the strategy of the last update nor `kubectl rollout restart` is drift."""
+    content = marked(item.manifest, annotations=_FOR_PULUMI)
+    if item.may_surge and dig(chosen, "spec.strategy") == SURGE:
+        content = merged(content, {"spec": {"strategy": SURGE}})
+    if item.key.group == "apps" and (time := annotation(dig(live, "spec.template"), _RESTARTED)):
+        content = merged(content, {"spec": {"template": {"metadata": {"annotations": {_RESTARTED: time}}}}})
+    return content
+
+
+def compare_all(
+    cluster: Cluster, bundle: Bundle, owned: Mapping[Key, Json], *, ignores_drift: bool, as_server: bool
+) -> list[Comparison]:
+    """Of what the control plane may not write, it sees only the receipt."""
+
+    def one(item: Item) -> Comparison:
+        live = owned.get(item.key)
+        with suppress(Forbidden):  # the dry run will say so
+            live = live or cluster.find(item.manifest)
+        return compare(cluster, item, live, ignores_drift=ignores_drift)
+
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(one, [it for it in bundle.items if it.is_receipt or not (as_server and it.is_locked)]))
+
+
+def compare(cluster: Cluster, item: Item, live: Json | None, *, ignores_drift: bool = False) -> Comparison:
+    untried = Comparison(item, live, item.manifest)
+    if live and untried.was_sent and ignores_drift:
+        return replace(untried, after=live)
+    try:
+        after = cluster.apply(_carrying(item, live, live), dry_run=True)
+    except Absent as absent:
+        return replace(untried, lacks=str(absent))
+    except Refused as refusal:
+        if isinstance(refusal, Forbidden):  # one who may only read goes by the digest
+            return replace(untried, after=live if live and untried.was_sent else item.manifest, refusal=str(refusal))
+        is_replaced = live and _is_about_replacing(str(refusal)) and item.key.kind not in HOLD_DATA
+        return untried if is_replaced else replace(untried, refusal=_without_values(item, str(refusal)))
+    if live and after["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
+        live = cluster.find(live)  # a controller has written to it meanwhile
+    return Comparison(item, live, _without_additions(after))
+
+
+def _is_about_replacing(refusal: str) -> bool:
+    """Pulumi deletes and creates an object whose field cannot change."""
+    return any(
+        words in refusal for words in ("field is immutable", "cannot change roleRef", "updates to statefulset spec")
+    )
+
+
+def _without_values(item: Item, refusal: str) -> str:
+    return "the API server refused it. Check its name, type and keys" if item.key.kind == "Secret" else refusal
+
+
+def _without_additions(item: Json) -> Json:
+    managers = [it for it in item["metadata"].get("managedFields", []) if not it.get("subresource")]
+    ours: Json = next((it["fieldsV1"] for it in managers if it["manager"] == MANAGER), {})
+    theirs = [it["fieldsV1"] for it in managers if it["manager"].startswith(_BY_HAND)]
+    return functools.reduce(lambda value, owned: dict(_pruned(value, owned, ours)), theirs, item)
+
+
+def _pruned(value: Any, theirs: Json, ours: Json) -> Any:
+    """In these sets, f: names a field, k: and v: a list's entry, and a dot the thing itself."""
+
+    def is_only_theirs(step: str) -> bool:
+        return step in theirs and step not in ours and ("." in theirs[step] or not theirs[step])
+
+    def inside(step: str, child: Any) -> Any:
+        return _pruned(child, theirs[step], ours.get(step, {})) if step in theirs else child
+
+    if isinstance(value, dict):
+        return {key: inside(f"f:{key}", child) for key, child in value.items() if not is_only_theirs(f"f:{key}")}
+    if isinstance(value, list):
+        steps = [next((step for step in theirs if _selects(step, child)), "") for child in value]
+        return [inside(step, child) for step, child in zip(steps, value, strict=True) if not is_only_theirs(step)]
+    return value
+
+
+def _selects(step: str, entry: Any) -> bool:
+    if step.startswith("k:"):
+        return isinstance(entry, dict) and json.loads(step[2:]).items() <= entry.items()
+    return step.startswith("v:") and bool(json.loads(step[2:]) == entry)

@@ -1,0 +1,120 @@
+"""What one pod is doing, and its own account of a failure."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+
+from modelyard.errors import ModelyardError
+from modelyard.kube.client import Cluster
+from modelyard.manifests.objects import Json, annotation, condition, key_of
+from modelyard.providers.rollout import Verdict
+from modelyard.providers.wire import dig
+
+_WATCHED_FOR = timedelta(seconds=5)  # where no probe says that it works
+_NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_NOT_FOR_WAITING = ("hostPath type check failed", "not found", "non-existent")
+
+
+def is_stopping(pod: Json) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def is_ready(pod: Json) -> bool:
+    return condition(pod, "Ready").get("status") == "True" and not is_stopping(pod)
+
+
+def statuses(pod: Json) -> list[Json]:
+    return [*(dig(pod, "status.initContainerStatuses") or []), *(dig(pod, "status.containerStatuses") or [])]
+
+
+def judge(cluster: Cluster, pod: Json, attempts: int, *, is_new: bool) -> Verdict:
+    if is_ready(pod):
+        is_probed = any("readinessProbe" in it or "startupProbe" in it for it in pod["spec"]["containers"])
+        since = datetime.fromisoformat(condition(pod, "Ready")["lastTransitionTime"])
+        return (
+            Verdict("healthy")
+            if is_probed or cluster.now() - since > _WATCHED_FOR
+            else Verdict("progressing", "watching it")
+        )
+    for status in statuses(pod):
+        reason = dig(status, "state.waiting.reason")
+        is_down = reason in ("CrashLoopBackOff", "RunContainerError") or (
+            dig(status, "state.terminated") and not status["ready"]
+        )
+        crashes = status["restartCount"] + bool(is_down)
+        if crashes >= attempts and (is_new or is_down) and not status["ready"]:
+            return Verdict("failed", "its pod keeps failing" if crashes > 1 else "its pod failed", pod)
+        if reason in _NO_IMAGE or reason in ("CreateContainerConfigError", "CreateContainerError"):
+            return Verdict(
+                "stuck", "its image cannot be pulled" if reason in _NO_IMAGE else "its pod cannot start", pod
+            )
+    if dig(pod, "status.phase") == "Failed":
+        return Verdict("stuck", "its node turned the pod away", pod)
+    if any(dig(status, "state.running") for status in statuses(pod)):
+        return Verdict("progressing", "waiting for its health check", pod)
+    return _before_it_starts(cluster, pod)
+
+
+def _before_it_starts(cluster: Cluster, pod: Json) -> Verdict:
+    scheduled = condition(pod, "PodScheduled")
+    if scheduled.get("reason") == "Unschedulable":
+        is_coming = "unbound immediate" in scheduled.get("message", "") or any(
+            event["reason"] == "TriggeredScaleUp" for event in _events(cluster, pod)
+        )
+        return (
+            Verdict("progressing", "waiting for a volume or a new node", pod)
+            if is_coming
+            else Verdict("stuck", "its pod cannot be placed", pod)
+        )
+    warning, has_sandbox = (
+        last_warning(cluster, pod),
+        condition(pod, "PodReadyToStartContainers").get("status") == "True",
+    )
+    if has_sandbox or not warning:
+        return Verdict("progressing", "pulling the image" if has_sandbox else "starting a pod", pod)
+    if any(words in warning["message"] for words in _NOT_FOR_WAITING) or (
+        warning["reason"] == "FailedCreatePodSandBox" and warning.get("count", 1) > 2
+    ):
+        return Verdict("stuck", "its node cannot start the pod", pod)
+    return Verdict("progressing", f"starting a pod: {warning['message']}", pod)
+
+
+def _events(cluster: Cluster, live: Json) -> list[Json]:
+    about = f"involvedObject.uid={live['metadata']['uid']}"
+    found = cluster.visible("v1", "Event", key_of(live).namespace, fields=about) or []
+    return sorted(found, key=lambda event: str(event.get("lastTimestamp") or event.get("eventTime")))
+
+
+def last_warning(cluster: Cluster, live: Json) -> Json:
+    return next((event for event in reversed(_events(cluster, live)) if event.get("type") == "Warning"), {})
+
+
+def error_of(cluster: Cluster, pod: Json) -> str:
+    for status in (status for status in statuses(pod) if not status["ready"]):
+        if end := dig(status, "state.terminated") or dig(status, "lastState.terminated"):
+            return f"{end.get('reason')}, with exit code {end['exitCode']}. {end.get('message', '')}".strip()
+        if message := dig(status, "state.waiting.message"):
+            return str(message)
+    said = dig(pod, "status.message") or condition(pod, "PodScheduled").get("message")
+    return str(said or last_warning(cluster, pod).get("message") or "")
+
+
+def log_lines(cluster: Cluster, pod: Json, timeout: float | None, **query: object) -> Iterator[str]:
+    """Of the container that is in trouble, or else the main one."""
+    unready = [
+        it["name"] for it in statuses(pod) if not it["ready"] and (it["restartCount"] or "waiting" not in it["state"])
+    ]
+    main = annotation(pod, "kubectl.kubernetes.io/default-container") or pod["spec"]["containers"][0]["name"]
+    return cluster.lines(f"{cluster.path_of(pod)}/log", timeout, container=next(iter(unready), main), **query)
+
+
+def last_lines(cluster: Cluster, pod: Json, count: int) -> list[str]:
+    """Where a container has crashed and runs again, those of the run that crashed."""
+    has_crashed = any(it["restartCount"] and dig(it, "state.running") and not it["ready"] for it in statuses(pod))
+    try:
+        return [
+            line
+            for line in log_lines(cluster, pod, 10, tailLines=count, previous=has_crashed and count > 1)
+            if line.strip()
+        ]
+    except ModelyardError:  # it has not started, or its node is away
+        return []

@@ -1,0 +1,78 @@
+"""What is kept beside a workload: its last good version, which Kubernetes would not go back to, and its plans."""
+
+import json
+from typing import Any
+
+from modelyard.history import KEPT, Revision
+from modelyard.kube import health, pods
+from modelyard.kube.client import Cluster
+from modelyard.manifests.bundle import DIGEST, FAILED, LAST_GOOD
+from modelyard.manifests.objects import OWN_PREFIX, Json, annotation, key_of, manifest, marked, merged
+
+_REVISION_OF = f"{OWN_PREFIX}revision-of"
+
+
+def last_good(live: Json | None) -> Json | None:
+    return dict(json.loads(text)) if (text := annotation(live, LAST_GOOD)) else None
+
+
+def is_proven(live: Json) -> bool:
+    return annotation(last_good(live), DIGEST) == annotation(live, DIGEST)
+
+
+def note_good(cluster: Cluster, live: Json, sent: Json) -> None:
+    if live["kind"] != "Job" and (not is_proven(live) or annotation(live, FAILED)):
+        cluster.patch(live, {"metadata": {"annotations": {LAST_GOOD: json.dumps(sent), FAILED: None}}})
+
+
+def roll_back(cluster: Cluster, live: Json, good: Json) -> None:
+    """In the way that the update went, since that is what there is room for."""
+    if live["kind"] == "Deployment":
+        good = (
+            good | {"spec": good["spec"] | {"strategy": live["spec"]["strategy"]}}
+            if "strategy" in good["spec"]
+            else good
+        )
+    cluster.patch(live, {"metadata": {"annotations": {FAILED: annotation(live, DIGEST)}}})
+    cluster.apply(good)
+
+
+def free_stuck_pods(cluster: Cluster, live: Json) -> None:
+    """A StatefulSet waits for a broken pod to mend before it replaces it."""
+    status = live.get("status", {})
+    if live["kind"] == "StatefulSet" and status.get("observedGeneration") == live["metadata"]["generation"]:
+        for pod in health.pods_of(cluster, live):
+            is_old = pod["metadata"]["labels"]["controller-revision-hash"] != status.get("updateRevision")
+            is_rolling = live["spec"]["updateStrategy"]["type"] == "RollingUpdate"
+            if is_old and is_rolling and not pods.is_ready(pod) and not pods.is_stopping(pod):
+                cluster.remove(pod)
+
+
+def _stored(cluster: Cluster, namespace: str, service: str) -> dict[int, Json]:
+    found = cluster.list("v1", "ConfigMap", namespace, f"{_REVISION_OF}={service}")
+    return dict(sorted((int(key_of(item).name.rpartition(".r")[2]), item) for item in found))
+
+
+def revisions(cluster: Cluster, namespace: str, service: str) -> list[Revision]:
+    """The newest is last."""
+    stored = _stored(cluster, namespace, service).items()
+    return [
+        Revision(number, it["metadata"]["creationTimestamp"], json.loads(it["data"]["plan.json"]))
+        for number, it in stored
+    ]
+
+
+def record(cluster: Cluster, live: Json, plan: dict[str, Any]) -> None:
+    """The workload owns its revisions, so they go when it does."""
+    key = key_of(live)
+    stored = _stored(cluster, key.namespace, key.name)
+    last = max(stored, default=0)
+    if last and json.loads(stored[last]["data"]["plan.json"])["fingerprint"] == plan["fingerprint"]:
+        return
+    owner = {"apiVersion": live["apiVersion"], "kind": key.kind, "name": key.name, "uid": live["metadata"]["uid"]}
+    revision = manifest(
+        "v1", "ConfigMap", f"{key.name}.r{last + 1}", key.namespace, data={"plan.json": json.dumps(plan)}
+    )
+    cluster.apply(merged(marked(revision, {_REVISION_OF: key.name}), {"metadata": {"ownerReferences": [owner]}}))
+    for item in list(stored.values())[: 1 - KEPT]:
+        cluster.remove(item)

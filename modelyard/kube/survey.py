@@ -1,0 +1,92 @@
+"""What a cluster holds of a stack, and what it says of itself."""
+
+import json
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from modelyard import yamltree
+from modelyard.errors import ModelyardError
+from modelyard.kube.client import Cluster, Objects
+from modelyard.manifests.bundle import BACK_END, Bundle, Facts, target_of
+from modelyard.manifests.objects import (
+    HOLD_DATA,
+    OWNER,
+    RELEASE,
+    WORKLOADS,
+    Json,
+    Key,
+    annotation,
+    is_workload,
+    key_of,
+    label,
+    manifest,
+)
+from modelyard.manifests.stack import owner_of
+from modelyard.project import StackFile
+from modelyard.yamltree import Node
+
+_USUAL = {(version, kind) for kind, version in WORKLOADS.items()}
+_USUAL |= {("v1", "Service"), ("v1", "ConfigMap"), ("v1", "Secret"), ("batch/v1", "CronJob")}
+_USUAL |= {("networking.k8s.io/v1", "Ingress"), ("networking.k8s.io/v1", "NetworkPolicy")}
+_PROFILE = "profile.yaml"
+_GRANTS = ("hub", "catalogs", "chartPath", "chartValues", "configMap")
+
+
+def owned(cluster: Cluster, file: StackFile, bundles: Iterable[Bundle]) -> dict[Key, Json]:
+    """Of the usual kinds and of those that are declared, wherever this user may look."""
+    items = [item for bundle in bundles for item in bundle.items]
+    kinds = _USUAL | {(item.manifest["apiVersion"], item.key.kind) for item in items}
+    homes = {target_of(file).namespace, *(app.home for app in file.stack.applications)}
+    namespaces, ours = sorted(homes | {item.key.namespace for item in items} - {""}), f"{OWNER}={owner_of(file)}"
+
+    def of_kind(kind: tuple[str, str]) -> Objects:
+        if (found := cluster.visible(*kind, labels=ours)) is not None:
+            return found
+        return [item for namespace in namespaces for item in cluster.visible(*kind, namespace, ours) or []]
+
+    with ThreadPoolExecutor(4) as pool:
+        found = [item for listed in pool.map(of_kind, sorted(kinds)) for item in listed]
+    # A controller may copy an object's labels to what it makes from it.
+    return {key_of(item): item for item in found if not item["metadata"].get("ownerReferences")}
+
+
+def is_left_over(live: Json) -> bool:
+    """Whether an object that is no longer declared is still to be removed. What holds data never is."""
+    return live["kind"] not in HOLD_DATA and "deletionTimestamp" not in live["metadata"]
+
+
+def is_generation(file: StackFile, item: Json) -> bool:
+    return bool(item.get("immutable")) and file.names.is_reserved(label(item, RELEASE))
+
+
+def is_used(content: Json, others: Objects) -> bool:
+    return any(f'"{key_of(content).name}"' in json.dumps(it["spec"]) for it in others if is_workload(it))
+
+
+def facts(cluster: Cluster, file: StackFile) -> Facts:
+    models = f"{OWNER}={owner_of(file)},{RELEASE}={file.names.models}"
+    kinds = ("Deployment", "LeaderWorkerSet", "LLMService")
+    live = [
+        it for kind in kinds for it in cluster.visible(WORKLOADS[kind], kind, target_of(file).namespace, models) or []
+    ]
+
+    def is_namespaced(item: Json) -> bool | None:
+        return bool(served["namespaced"]) if (served := cluster.served(item["apiVersion"], item["kind"])) else None
+
+    return Facts(
+        assigns_users=bool(cluster.served("security.openshift.io/v1", "SecurityContextConstraints")),
+        back_ends={key_of(it).name: back_end for it in live if (back_end := annotation(it, BACK_END))},
+        is_namespaced=is_namespaced,
+    )
+
+
+def profile(cluster: Cluster, namespace: str, name: str) -> Node:
+    place = f"ConfigMap {namespace}/{name}"
+    live = cluster.find(manifest("v1", "ConfigMap", name, namespace))
+    if not (text := (live or {}).get("data", {}).get(_PROFILE)):
+        command = f"kubectl create configmap {name} --namespace {namespace} --from-file={_PROFILE}"
+        raise ModelyardError(f"{place}: has no {_PROFILE}, which site.configMap asks for. Run `{command}`.")
+    tree = yamltree.parse(text.encode(), place).find(["site"])
+    for key in (key for key in _GRANTS if tree.depth_along([key])):
+        raise ModelyardError(f"{tree.find([key]).place}: {key}: only the stack file can set this. Move it there.")
+    return tree

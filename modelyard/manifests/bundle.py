@@ -1,0 +1,118 @@
+"""A release on Kubernetes: its objects, and how to deploy them."""
+
+import hmac
+import json
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from modelyard.manifests.objects import OWN_PREFIX, RELEASE, Json, Key, is_workload, key_of, label
+from modelyard.plan.names import Names
+from modelyard.project import StackFile
+from modelyard.stackfile.schema import KubernetesTarget, Stack
+from modelyard.stackfile.secrets import Secrets
+from modelyard.units import parse_duration
+
+DIGEST, KEY_ID = f"{OWN_PREFIX}digest", f"{OWN_PREFIX}key"
+BACK_END, PROTECT, MODEL = f"{OWN_PREFIX}back-end", f"{OWN_PREFIX}protect", f"{OWN_PREFIX}model"
+WEIGHTS, WRITTEN, LAST_GOOD, FAILED = (f"{OWN_PREFIX}{name}" for name in ("weights", "written", "last-good", "failed"))
+BOOKKEEPING = (DIGEST, KEY_ID, WEIGHTS, WRITTEN, LAST_GOOD, FAILED, "pulumi.com/", "kubectl.kubernetes.io/last-applied")
+LAST = (2**31,)  # the step of a receipt
+
+
+@dataclass(frozen=True)
+class Item:
+    manifest: Json = field(repr=False)
+    step: tuple[int, ...] = (0,)  # it is written once those of lower steps are ready
+    timeout: int = parse_duration("5m")
+    attempts: int = 3
+    may_surge: bool = False  # a run chooses its strategy
+    is_locked: bool = False  # the control plane may not write it
+
+    @cached_property
+    def key(self) -> Key:
+        return key_of(self.manifest)
+
+    @property
+    def is_receipt(self) -> bool:
+        return self.step == LAST
+
+
+@dataclass(frozen=True)
+class Server:
+    """A model, and what must be on its nodes before it starts."""
+
+    workload: Key
+    url: str
+    gpus: int  # on each node
+    nodes: int
+    image_job: Json = field(repr=False)  # a pod template, which is placed as the model is
+    weights_job: Json | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Bundle:
+    name: str
+    items: list[Item]
+    notes: tuple[str, ...] = ()
+    commit: str | None = None
+    servers: Mapping[str, Server] = field(default_factory=dict)  # by their service
+
+    @property
+    def services(self) -> dict[str, Item]:
+        return {name_of(item.manifest): item for item in self.items if is_workload(item.manifest)}
+
+
+def in_order(manifests: Iterable[Json]) -> list[Item]:
+    """A pod finds its files there when it starts."""
+    return [Item(manifest, (int(is_workload(manifest)),)) for manifest in manifests]
+
+
+def name_of(manifest: Json) -> str:
+    """For people. It says whose the object is."""
+    release, name = label(manifest, RELEASE), key_of(manifest).name
+    return name if f"{name}-".startswith(f"{release}-") or not release else f"{release}/{name}"
+
+
+def title_of(manifest: Json) -> str:
+    """One that no other object of the stack has."""
+    return name_of(manifest) if is_workload(manifest) else str(key_of(manifest))
+
+
+def digest_of(value: object, hash_key: str) -> str:
+    return hmac.new(hash_key.encode(), json.dumps(value, sort_keys=True).encode(), "sha256").hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What only the cluster can say. The defaults serve offline."""
+
+    assigns_users: bool = False  # as OpenShift does
+    back_ends: Mapping[str, str] = field(default_factory=dict)  # of the models that it runs
+    is_namespaced: Callable[[Json], bool | None] = lambda _: None
+
+
+@dataclass(frozen=True)
+class Given:
+    """All that a stack's objects are made from."""
+
+    file: StackFile
+    secrets: Secrets
+    hash_key: str = field(repr=False)
+    facts: Facts
+
+    @property
+    def stack(self) -> Stack:
+        return self.file.stack
+
+    @property
+    def names(self) -> Names:
+        return self.file.names
+
+    @property
+    def namespace(self) -> str:
+        return target_of(self.file).namespace
+
+
+def target_of(file: StackFile) -> KubernetesTarget:
+    return file.stack.kubernetes or KubernetesTarget()

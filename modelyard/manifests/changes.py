@@ -1,0 +1,70 @@
+"""How two versions of an object differ, and what going from one to the other costs."""
+
+from typing import Any
+
+from modelyard.differences import SECRET, Difference, differences
+from modelyard.manifests.bundle import BOOKKEEPING, name_of
+from modelyard.manifests.objects import Json, is_workload, pod_templates
+from modelyard.providers.cost import Cost
+from modelyard.providers.wire import dig
+from modelyard.report import Change
+
+
+def form(item: Json) -> Json:
+    """What people declare of it, with named entries keyed by name, so that a diff reads `env.A.value`."""
+    about = item["metadata"]
+    marks = {
+        kind: {key: value for key, value in about.get(kind, {}).items() if not key.startswith(BOOKKEEPING)}
+        for kind in ("labels", "annotations")
+    }
+    return dict(_keyed({key: value for key, value in item.items() if key != "status"} | {"metadata": marks}))
+
+
+def _keyed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _keyed(item) for key, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    named = {str(it["name"]): it for it in value if isinstance(it, dict) and "name" in it and len(it) > 1}
+    if not value or len(named) < len(value):
+        return [_keyed(item) for item in value]
+    return {name: _keyed({key: it[key] for key in it if key != "name"}) for name, it in named.items()}
+
+
+def masked(item: Json) -> Json:
+    return item | {"data": dict.fromkeys(item["data"], SECRET)} if item["kind"] == "Secret" and "data" in item else item
+
+
+def fields(before: Json, after: Json) -> list[Difference]:
+    paths = [it.path for it in differences(form(before), form(after))]
+    return list(differences(form(masked(before)), form(masked(after)), paths))
+
+
+def restarts(before: Json, after: Json) -> bool:
+    return bool(
+        before["spec"] != after["spec"]
+        if after["kind"] == "LLMService"
+        else pod_templates(before) != pod_templates(after)
+    )
+
+
+def cost_of(before: Json | None, after: Json | None) -> Cost:
+    ran, will_run = (bool(it) and dig(it, "spec.replicas") != 0 for it in (before, after))
+    if not (before and after and ran and will_run):
+        return Cost.STOPS if ran else Cost.STARTS if will_run else Cost.FREE
+    if not restarts(before, after):
+        return Cost.FREE
+    if after["kind"] == "Job":
+        return Cost.RUNS_AGAIN
+    if after["kind"] == "Deployment":
+        return Cost.OFFLINE if dig(after, "spec.strategy.type") == "Recreate" else Cost.ROLLING
+    return Cost.ROLLING if after["kind"] == "DaemonSet" or (dig(after, "spec.replicas") or 1) > 1 else Cost.OFFLINE
+
+
+def change(before: Json | None, after: Json | None) -> Change:
+    """One of them may be None."""
+    either = after or before or {}
+    kind, name, cost = either["kind"].lower(), name_of(either), cost_of(before, after) if is_workload(either) else None
+    if before and after:
+        return Change(kind, name, "update", fields(before, after), cost)
+    return Change(kind, name, "create" if after else "delete", cost=cost)

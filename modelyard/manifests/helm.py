@@ -1,0 +1,55 @@
+"""A Helm chart, rendered by the user's own `helm` with no cluster. Its objects then take the same road as any."""
+
+import json
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from modelyard import yamltree
+from modelyard.cache import cached
+from modelyard.checkout import Checkout
+from modelyard.errors import ModelyardError
+from modelyard.manifests import reading
+from modelyard.manifests.objects import Json, annotation, key_of
+from modelyard.process import run
+
+
+def pulled(repository: str, name: str, version: str) -> Checkout:
+    """A version is fetched once."""
+    source = [f"{repository.rstrip('/')}/{name}"] if repository.startswith("oci:") else [name, f"--repo={repository}"]
+
+    def pull(folder: Path) -> None:
+        run("helm", "pull", *source, f"--version={version}", "--untar", f"--untardir={folder}", cwd=folder, timeout=300)
+
+    return Checkout(cached("chart", (repository, name, version), pull) / name, f"{name}-{version}/")
+
+
+def render(chart: Checkout, release: str, namespace: str, values: Sequence[Json]) -> list[Json]:
+    if not chart.has("Chart.yaml"):
+        raise ModelyardError(f"{chart.name('Chart.yaml')} is not a file. Check the chart's path.")
+    with tempfile.TemporaryDirectory() as scratch:
+        reading.copy_out(chart, ".", Path(scratch, "chart"))
+        command = ["helm", "template", release, "chart", f"--namespace={namespace}", "--include-crds", "--skip-tests"]
+        for number, layer in enumerate(values):
+            Path(scratch, f"{number}.json").write_text(json.dumps(layer))
+            command.append(f"--values={number}.json")
+        environment = os.environ | {"KUBECONFIG": os.devnull}
+        first, second = (run(*command, cwd=scratch, env=environment, timeout=60) for _ in range(2))
+    objects = _parsed(first, chart)
+    if first != second and (moving := [it for it in _parsed(second, chart) if it not in objects]):
+        raise ModelyardError(
+            f"{key_of(moving[0])} comes out differently each time, so every run would change it. "
+            "Give the chart a value for what it generates, or have it use a Secret from the application's `secrets`."
+        )
+    return objects
+
+
+def _parsed(text: str, chart: Checkout) -> list[Json]:
+    return list(
+        reading.objects_in(yamltree.parse_all(text.encode(), f"{chart.name('.')} (rendered)", is_generated=True))
+    )
+
+
+def hooks(item: Json) -> set[str]:
+    return {hook.strip() for hook in annotation(item, "helm.sh/hook").split(",") if hook}

@@ -1,0 +1,82 @@
+"""Objects from files that others wrote."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from modelyard import yamltree
+from modelyard.checkout import Checkout
+from modelyard.errors import ModelyardError
+from modelyard.manifests.objects import Json, maps_in
+from modelyard.yamltree import Node
+
+MAX_FILES, MAX_MIB = 5000, 64
+_PULUMI_MARK = "4dabf18193072939515e22adb298388d"  # Pulumi would read a map with this key as a file or a resource
+
+
+def from_files(files: Checkout, paths: Iterable[str]) -> list[Json]:
+    found: list[Json] = []
+    for path in paths:
+        inside = sorted(it.name for it in files.locate(path).glob("[!.]*") if it.suffix in (".yaml", ".yml", ".json"))
+        if "kustomization.yaml" in inside:
+            raise ModelyardError(f"{files.name(path)} has a kustomization.yaml. Give it as `kustomize`.")
+        for name in [f"{path}/{name}" for name in inside] or [path]:
+            found += objects_in(yamltree.parse_all(files.read(name), files.name(name)))
+    return found
+
+
+def objects_in(documents: Iterable[Node]) -> Iterator[Json]:
+    for node in documents:
+        item = _without_nulls(json.loads(json.dumps(node.plain())))
+        if isinstance(item, dict) and item.get("kind") == "List":
+            yield from objects_in(node.find(["items"]).value if isinstance(item.get("items"), list) else [])
+            continue
+        for path in (["apiVersion"], ["kind"], ["metadata", "name"]):
+            if node.depth_along(path) < len(path) or not isinstance(node.find(path).value, str):
+                raise ModelyardError(
+                    f"{node.place}: is not a Kubernetes object: it has no {'.'.join(path)} as text. Add it."
+                )
+        for key in ("labels", "annotations"):
+            given = item["metadata"].get(key, {})
+            if not isinstance(given, dict) or not all(isinstance(value, str) for value in given.values()):
+                place = node.find(["metadata", key]).place
+                raise ModelyardError(f"{place}: metadata.{key}: expected a map of text. Put each value in quotes.")
+        if any(_PULUMI_MARK in it for it in maps_in(item)):
+            raise ModelyardError(f"{node.place}: has the key {_PULUMI_MARK}, which is Pulumi's own. Remove it.")
+        about = {
+            key: item["metadata"][key]
+            for key in ("name", "namespace", "labels", "annotations", "finalizers")
+            if item["metadata"].get(key)
+        }
+        yield {key: value for key, value in item.items() if key != "status"} | {"metadata": about}
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def copy_out(files: Checkout, path: str, scratch: Path) -> None:
+    """A tool that runs on the copy can read nothing that the application may not: no link out, no secret file."""
+    count = size = 0
+    for name in _files_under(files, os.path.normpath(path)):
+        with suppress(ModelyardError):
+            if (source := files.locate(name)).is_file():
+                count, size = count + 1, size + source.stat().st_size
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, scratch / name)
+        if count > MAX_FILES or size > MAX_MIB * 2**20:
+            limit = f"{MAX_FILES:,} files or {MAX_MIB} MiB"
+            raise ModelyardError(f"{files.name(path)} is over the limit of {limit}. Give it a folder of its own.")
+
+
+def _files_under(files: Checkout, path: str) -> Iterator[str]:
+    yield path
+    for folder, inner, names in os.walk(top := files.locate(path)):
+        inner[:] = [name for name in inner if not name.startswith(".")]
+        yield from (os.path.normpath(Path(path, Path(folder, name).relative_to(top))) for name in names)

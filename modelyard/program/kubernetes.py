@@ -1,0 +1,130 @@
+"""The program on Kubernetes."""
+
+import asyncio
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+
+import pulumi
+
+from modelyard.components.control_plane import build_image
+from modelyard.components.kubernetes import Application, ControlPlane, Edge, Inference, Session
+from modelyard.components.placeholders import Placeholders
+from modelyard.errors import ModelyardError
+from modelyard.kube import survey
+from modelyard.kube.compare import compare_all
+from modelyard.manifests import changes
+from modelyard.manifests.bundle import Bundle, target_of
+from modelyard.manifests.objects import RELEASE, label
+from modelyard.plan import logins
+from modelyard.plan.stack import Plan
+from modelyard.program.kubernetes_preflight import Preflight
+from modelyard.project import StackFile
+from modelyard.providers import outcomes, scope
+from modelyard.report import REPORT
+from modelyard.stackfile.secrets import Secrets
+from modelyard.targets.kubernetes import Kubernetes
+
+
+async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
+    run, placeholders = scope.current(), Placeholders()
+    target = Kubernetes(Kubernetes(file).with_profile())
+    file, stack, plan = target.file, target.file.stack, target.build(secrets, hash_key, run.commits if run else None)
+    outcomes.keep_out_of_messages(text for bundle in plan.releases for text in target.secret_texts(bundle))
+    session, preflight = Session(target.cluster, target_of(file).context), Preflight(target.cluster, file, plan)
+    await session.guard.identity.future()
+    due = _checked(preflight, session, hash_key)
+
+    if plan.models.name in due:
+        models = Inference(plan.models, session, stack.site, plan.documents, preflight.dropped_models, preflight.room)
+        try:
+            await models.begin()
+            outcomes.expect(models.deploy())
+        except ModelyardError as error:
+            if not run:
+                raise
+            outcomes.fail(str(error))
+            due -= set(run.with_models)
+    if stack.edge and plan.edge:
+        pulumi.export("url", stack.edge.url)
+        if plan.edge.name in due:
+            outcomes.expect(Edge(plan.edge, session).deploy())
+    if commits := {name: bundle.commit for name, bundle in plan.applications.items() if bundle.commit}:
+        pulumi.export("commits", commits)
+    await _deploy_in_waves(file, plan, due, session)
+    if stack.control_plane and plan.control and plan.control.name in due:
+        if not all(
+            session.compared[item.key].live for item in plan.control.services.values() if item.key in session.compared
+        ):
+            await outcomes.others_settled()  # it would begin its own runs while this one still writes
+        is_built = stack.control_plane.build and not run
+        image = (
+            [build_image(plan.control.name, stack.control_plane, logins.of_stack(stack, secrets))] if is_built else []
+        )
+        # Its own runs do not wait for it, since the update ends them.
+        outcomes.expect(ControlPlane(plan.control, session, image, waits=not run).deploy())
+    await outcomes.others_settled()
+    _conclude(preflight, session)
+    if run:
+        placeholders.declare(run.kept, session.provider)
+
+
+def _checked(preflight: Preflight, session: Session, hash_key: str) -> set[str]:
+    """The releases to deploy. A refusal of the stack's own stops a person's whole run, and any other only itself."""
+    run, plan, apps = scope.current(), preflight.plan, preflight.file.stack.applications
+    preflight.check_the_stack(hash_key)
+    problems = {app.release: plan.problems[app.name] for app in apps if app.name in plan.problems}
+    due = [bundle for bundle in plan.releases if not run or bundle.name in run.releases]
+    for bundle in due:
+        ignores_drift = any(app.release == bundle.name and app.drift_detection == "manifest" for app in apps)
+        compared = compare_all(
+            session.cluster, bundle, preflight.owned, ignores_drift=ignores_drift, as_server=bool(run)
+        )
+        session.compared |= {it.item.key: it for it in compared if not (run and it.item.is_locked)}
+        if obstacles := preflight.obstacles(bundle, compared):
+            problems[bundle.name] = "\n".join(obstacles)
+    if not run and any(map(preflight.file.names.is_reserved, problems)):
+        raise ModelyardError("\n".join([*problems.values(), "Nothing was written."]))
+    for name in problems.keys() & set(run.releases if run else problems):
+        outcomes.fail(problems[name])
+    held = run.with_models if run and plan.models.name in problems else []
+    return {bundle.name for bundle in due} - problems.keys() - set(held)
+
+
+async def _deploy_in_waves(file: StackFile, plan: Plan[Bundle], due: set[str], session: Session) -> None:
+    run = scope.current()
+    apps = [app for app in file.stack.applications if not run or app.release in run.releases]
+    first = min((app.wave for app in apps), default=0)
+    waves = {app.name: first if run and app.release in run.unordered else app.wave for app in apps}
+    failed: list[str] = []
+    after: list[pulumi.Resource] = []
+    for number in sorted(set(waves.values())):
+        wave = [app for app in apps if waves[app.name] == number]
+        if failed and not pulumi.runtime.is_dry_run():
+            left = ", ".join(app.name for app in wave)
+            outcomes.fail(f"Wave {number} ({left}) was left as it is, because {', '.join(failed)} failed.")
+            continue
+        is_awaited = number < max(waves.values())
+        components = {
+            app.name: Application(plan.applications[app.name], session, after, waits=app.sync_policy.wait or is_awaited)
+            for app in wave
+            if app.release in due
+        }
+        results = await asyncio.gather(*(outcomes.expect(component.deploy()) for component in components.values()))
+        healthy = {name for name, problem in zip(components, results, strict=True) if not problem}
+        failed += [app.name for app in wave if app.name not in healthy]
+        after = [resource for component in components.values() for resource in component.last]
+
+
+def _conclude(preflight: Preflight, session: Session) -> None:
+    """Pulumi removes what is in its state. The control plane's may be younger than an orphan that it is to prune."""
+    run, left_over = scope.current(), preflight.left_over
+    if run and not outcomes.has_failed():
+        for live in left_over:
+            is_spent = survey.is_generation(preflight.file, live) and not survey.is_used(live, left_over)
+            if label(live, RELEASE) in (run.releases if is_spent else run.prunes):
+                session.cluster.remove(live)
+    if path := os.environ.get(REPORT):
+        found = [*session.changes, *(changes.change(live, None) for live in left_over)]
+        Path(path).write_text(json.dumps([asdict(change) for change in found]))

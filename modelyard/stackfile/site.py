@@ -1,0 +1,99 @@
+"""The `site:` section, which is also a profile."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import model_validator
+
+from modelyard.stackfile.values import (
+    AbsolutePath,
+    ChartRepository,
+    Constraint,
+    ExactVersion,
+    Image,
+    Namespace,
+    ResourceName,
+    SecretRef,
+    Url,
+)
+from modelyard.units import Size
+from modelyard.validation import Mistake, Section, Text, matching
+
+BackEnd = Literal["manifests", "helm", "llmsvc"]
+
+
+class Gpu(Section):
+    kind: Annotated[str, matching(r"[A-Za-z][\w-]*", "a name such as GPU")] = "GPU"
+    """The generic resource that Swarm's nodes advertise their cards as."""
+    resource: Annotated[str, matching(r"[a-z0-9.-]+/[\w.-]+", "a name such as nvidia.com/gpu")] = "nvidia.com/gpu"
+    """The same on Kubernetes."""
+    runtime_class: ResourceName | None = None
+    """For a cluster whose default runtime is not NVIDIA's, such as k3s."""
+    product: Text | None = None
+    """Such as rtx-4090 or h100-80gb. It chooses a catalog's variants, and gives `fit` the card's memory."""
+    memory: Size = 0
+    """Of one card, as nvidia-smi reports it. Only for a product that modelyard does not know."""
+    placement: list[Constraint] = []
+    """For the models that reserve a GPU."""
+
+    @model_validator(mode="after")
+    def _has_a_unit(self) -> Self:
+        if 0 < self.memory < 2**30:
+            raise Mistake(["memory"], "is under 1G. Add the unit, as in 24G or 24564M")
+        return self
+
+
+class Hub(Section):
+    """Where weights are fetched from."""
+
+    endpoint: Url = "https://huggingface.co"
+    token: SecretRef | None = None
+    ca_certificate: SecretRef | None = None
+    """The root that a private mirror's certificate is signed by."""
+    proxy: Url | None = None
+    image: Image | None = None
+    """Runs the job that fetches and checks weights: any image with python3, 3.11 or later. Default: the gate's."""
+
+
+class ServiceMonitor(Section):
+    namespace: Namespace
+    """Where Prometheus runs. Its pods are let through to the models."""
+    labels: dict[Text, Text] = {}
+    """Those that Prometheus selects its monitors by."""
+
+
+class Site(Section):
+    gpu: Gpu = Gpu()
+    weights: AbsolutePath | None = None
+    """The folder, on the nodes, that holds the models' weights."""
+    weights_claim: ResourceName | None = None
+    """A PersistentVolumeClaim that holds them instead."""
+    hub: Hub = Hub()
+    mirror: Annotated[str, matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry, such as example.com/mirror")] = ""
+    """Stands in for the registry of each model's image that the stack file does not name itself."""
+    catalogs: list[Text] = []
+    """Folders or URLs, searched before the built-in catalog."""
+    config_map: ResourceName | None = None
+    """One in the stack's namespace, whose profile.yaml lies under this section."""
+    apply_with: BackEnd = "manifests"
+    """The back end of a model that is new to the cluster."""
+    chart_repo: ChartRepository | None = None
+    """Where the vllm and sglang charts are."""
+    chart_versions: dict[Annotated[str, matching("vllm|sglang", "vllm or sglang")], ExactVersion] = {}
+    chart_path: Text | None = None
+    """A folder of the project that holds them instead."""
+    chart_values: dict[str, Any] = {}
+    """Laid over the values that modelyard gives them."""
+    service_monitor: ServiceMonitor | None = None
+
+    @property
+    def has_weights(self) -> bool:
+        """A profile that has not been read may say where."""
+        return bool(self.weights or self.weights_claim or self.config_map)
+
+    @model_validator(mode="after")
+    def _says_each_thing_once(self) -> Self:
+        if self.weights and self.weights_claim:
+            raise Mistake(["weightsClaim"], "cannot be given with weights. Remove one of them")
+        if self.chart_repo and self.chart_path:
+            raise Mistake(["chartPath"], "cannot be given with chartRepo. Remove one of them")
+        return self

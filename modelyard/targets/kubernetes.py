@@ -1,0 +1,132 @@
+"""A Kubernetes cluster as a target."""
+
+import base64
+import binascii
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Any
+
+from modelyard.doctor import Report
+from modelyard.doctor.kubernetes import examine
+from modelyard.history import Revision
+from modelyard.kube import records, resources, survey
+from modelyard.kube.client import Cluster, Refused, connect
+from modelyard.manifests import changes
+from modelyard.manifests.bundle import BOOKKEEPING, DIGEST, Bundle, Facts, Given, target_of, title_of
+from modelyard.manifests.objects import HOLD_DATA, OWNER, Json, annotation, filled, key_of, merged
+from modelyard.manifests.stack import build, owner_of
+from modelyard.plan.stack import Plan
+from modelyard.project import StackFile
+from modelyard.report import Change
+from modelyard.stackfile.secrets import Secrets
+from modelyard.targets.base import COMPONENT, Target, Unit
+from modelyard.targets.kubernetes_look import ClusterLook
+
+
+class Kubernetes(Target[Bundle]):
+    kind, noun = "kubernetes", "The cluster"
+
+    @property
+    def address(self) -> str:
+        target = target_of(self.file)
+        return f"the namespace {target.namespace} of {target.context or 'the current Kubernetes context'}"
+
+    @property
+    def cluster(self) -> Cluster:
+        return connect(target_of(self.file).context)
+
+    def offline(self) -> Plan[Bundle]:
+        return build(Given(self.file, self.file.stand_ins(), "no key", Facts()))
+
+    def describe(self, release: Bundle) -> Json:
+        in_order = [item.manifest for item in sorted(release.items, key=lambda item: item.step) if not item.is_receipt]
+        return filled(commit=release.commit, objects=[*map(_shown, in_order)], notes=list(release.notes))
+
+    def changes(self, before: Bundle | None, after: Bundle | None) -> Iterator[Change]:
+        old, new = (
+            {it.key: it.manifest for it in bundle.items if not it.is_receipt} if bundle else {}
+            for bundle in (before, after)
+        )
+        for key in old | new:
+            if annotation(old.get(key), DIGEST) != annotation(new.get(key), DIGEST) and (
+                key in new or key.kind not in HOLD_DATA
+            ):
+                yield changes.change(old.get(key), new.get(key))
+
+    def secret_texts(self, release: Bundle) -> Iterator[str]:
+        """A Secret also holds user names and ports, and hiding those everywhere would hide the text."""
+        for item in () if self.file.names.is_reserved(release.name) else release.items:
+            for encoded in item.manifest.get("data", {}).values() if item.key.kind == "Secret" else ():
+                with suppress(binascii.Error, TypeError):
+                    if len(text := base64.b64decode(encoded).decode(errors="replace")) > 8:
+                        yield text
+
+    def specs(self, release: Bundle, hash_key: str) -> tuple[Mapping[str, Any], object]:
+        covered = [[annotation(item.manifest, DIGEST), item.timeout, item.may_surge] for item in release.items]
+        return {title_of(item.manifest): item for item in release.items}, covered
+
+    def resources(self, units: Iterable[Unit], due: Collection[str], state: list[Json]) -> Iterator[str]:
+        yield from resources.SHARED
+        for unit in (unit for unit in units if unit.name in due and unit.release):
+            yield (component := f"{COMPONENT}{unit.kind}::{unit.stack}")
+            for item in (item for item in unit.release.items if not item.is_locked):
+                kind = resources.type_of(item.manifest["apiVersion"], item.key.kind)
+                yield f"{COMPONENT}{unit.kind}${kind}::{item.key.path}"
+            children = {
+                it["urn"].split("::", 2)[2]: it.get("inputs", {})
+                for it in state
+                if it.get("parent", "").endswith(component)
+            }
+            declared = {item.key for item in unit.release.items}
+            others = [it for it in children.values() if "kind" in it and key_of(it) not in declared]
+            for tail, it in children.items():
+                if it in others and survey.is_generation(self.file, it) and not survey.is_used(it, others):
+                    yield tail
+
+    def with_profile(self) -> StackFile:
+        name = self.file.stack.site.config_map
+        return (
+            self.file.with_profile(survey.profile(self.cluster, target_of(self.file).namespace, name))
+            if name
+            else self.file
+        )
+
+    def build(self, secrets: Secrets, hash_key: str, commits: Mapping[str, str] | None) -> Plan[Bundle]:
+        return build(Given(self.file, secrets, hash_key, survey.facts(self.cluster, self.file)), commits)
+
+    def look(self, releases: Iterable[Bundle] = ()) -> ClusterLook:
+        return ClusterLook(self.cluster, self.file, survey.owned(self.cluster, self.file, releases))
+
+    def listen(self, releases: Iterable[Bundle], wake: Callable[[], None]) -> None:
+        """To the workloads. An edit of anything else waits for the next look."""
+        watched = {
+            (it.manifest["apiVersion"], it.key.kind, it.key.namespace)
+            for bundle in releases
+            for it in bundle.services.values()
+        }
+
+        def watch(where: tuple[str, str, str]) -> None:
+            with suppress(Refused):
+                path, ours = self.cluster.path(*where), f"{OWNER}={owner_of(self.file)}"
+                since = self.cluster.send("GET", path, labelSelector=ours, limit=1)["metadata"]["resourceVersion"]
+                for _ in self.cluster.lines(
+                    path, 90, labelSelector=ours, watch="true", resourceVersion=since, timeoutSeconds=60
+                ):
+                    wake()
+
+        with ThreadPoolExecutor(len(watched) or 1) as pool:
+            list(pool.map(watch, watched))
+
+    def revisions(self, service: str) -> list[Revision]:
+        return records.revisions(self.cluster, target_of(self.file).namespace, service)
+
+    def examine(self) -> Report:
+        return examine(self.cluster, self.file, self.build(self.file.stand_ins(), "no key", None))
+
+
+def _shown(item: Json) -> Json:
+    notes = {key: value for key, value in item["metadata"]["annotations"].items() if not key.startswith(BOOKKEEPING)}
+    return changes.masked(item) | {
+        "metadata": merged(item["metadata"], {"annotations": None}) | filled(annotations=notes)
+    }

@@ -1,0 +1,121 @@
+"""One look at a cluster."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+from modelyard.errors import ModelyardError
+from modelyard.kube import capacity, health, pods, records, survey
+from modelyard.kube.client import Cluster
+from modelyard.kube.compare import Comparison, compare
+from modelyard.manifests.bundle import DIGEST, FAILED, Item, name_of, target_of, title_of
+from modelyard.manifests.objects import APP, RELEASE, Json, Key, annotation, condition, is_workload, key_of, label
+from modelyard.project import StackFile
+from modelyard.providers.wire import dig
+from modelyard.targets.base import Divergence, Health, Look, Running, Unit
+
+_compared: dict[Key, tuple[object, Comparison]] = {}  # a dry run is repeated only when either side has changed
+
+
+class ClusterLook(Look):
+    def __init__(self, cluster: Cluster, file: StackFile, owned: dict[Key, Json]) -> None:
+        self._cluster, self._file, self._owned = cluster, file, owned
+        self._workloads = {name_of(live): live for _, live in sorted(owned.items()) if is_workload(live)}
+        self.running = {name: self._running(name, live) for name, live in self._workloads.items()}
+        self.holdings = holdings = defaultdict[str, list[str]](list)
+        for _, live in sorted(owned.items()):
+            is_a_receipt = key_of(live).name.startswith(f"{file.names.control}-receipt-")
+            if survey.is_left_over(live) and not survey.is_generation(file, live) and not is_a_receipt:
+                holdings[label(live, RELEASE)].append(title_of(live))
+
+    def _running(self, name: str, live: Json) -> Running:
+        verdict = health.judge(self._cluster, live)
+        details = [
+            verdict.reason,
+            verdict.task and verdict.state != "healthy" and pods.error_of(self._cluster, verdict.task),
+        ]
+        if annotation(live, FAILED):
+            details.append("its last update was rolled back")
+        state = "failed" if verdict.state == "stuck" else verdict.state
+        is_updating = state == "progressing" and bool(records.last_good(live)) and not records.is_proven(live)
+        return Running(
+            label(live, RELEASE), Health(name, state, "; ".join(str(it) for it in details if it)), is_updating
+        )
+
+    @cached_property
+    def _room(self) -> capacity.Room:
+        return capacity.Room.of(self._cluster, target_of(self._file).namespace)
+
+    def divergence(self, unit: Unit) -> Divergence:
+        compared = [self._compare(unit, it) for it in unit.specs.values() if it.is_receipt or not it.is_locked]
+        found = [(it, it.change) for it in compared if it.change]
+        drifted = frozenset(change.name for it, change in found if it.was_sent)
+        return Divergence(
+            [change for _, change in found],
+            drifted,
+            frozenset(change.name for it, change in found if it.was_rolled_back),
+        )
+
+    def _compare(self, unit: Unit, item: Item) -> Comparison:
+        live = self._owned.get(item.key)
+        sides = [annotation(item.manifest, DIGEST), dig(live, "metadata.resourceVersion"), unit.ignores_drift]
+        if (known := _compared.get(item.key)) and known[0] == sides:
+            return known[1]
+        found = (
+            compare(self._cluster, item, live, ignores_drift=unit.ignores_drift)
+            if live
+            else Comparison(item, None, item.manifest)
+        )
+        if item.may_surge and found.restarts:
+            server, resource = unit.release.servers[item.key.name], self._file.stack.site.gpu.resource
+            found = found.surging(self._room.has_spare(server, found.after, resource, Counter()))
+        _compared[item.key] = sides, found
+        return found
+
+    def nodes(self) -> list[Json]:
+        """Where this account may not list every pod, `gpusHeldBy` has only the stack's own."""
+        resource, room = self._file.stack.site.gpu.resource, self._room
+        holders = (
+            room.pods
+            if room.pods is not None
+            else [pod for live in self._workloads.values() for pod in health.pods_of(self._cluster, live)]
+        )
+        return [
+            {
+                "name": (name := key_of(node).name),
+                "role": "control plane"
+                if "node-role.kubernetes.io/control-plane" in node["metadata"]["labels"]
+                else "worker",
+                "ready": condition(node, "Ready").get("status") == "True" and not node["spec"].get("unschedulable"),
+                "engine": f"kubelet {dig(node, 'status.nodeInfo.kubeletVersion')}",
+                "memoryGiB": round((offered := capacity.amounts(dig(node, "status.allocatable")))["memory"] / 2**30, 1),
+                "gpus": offered[resource],
+                "gpusHeldBy": [
+                    label(pod, APP) or key_of(pod).path
+                    for pod in holders
+                    if pod["spec"].get("nodeName") == name
+                    for _ in range(capacity.requests(pod)[resource])
+                ],
+                "isUsageKnown": room.pods is not None,
+            }
+            for node in room.nodes or []
+        ]
+
+    def log_lines(self, service: str, tail: int, follow_for: float | None) -> Iterator[str]:
+        """Of all its pods or, to follow, of the newest that has started."""
+        found = sorted(
+            health.pods_of(self._cluster, self._workloads[service]),
+            key=lambda pod: str(pod["metadata"]["creationTimestamp"]),
+        )
+        started = [pod for pod in found if any(it.get("containerID") for it in pods.statuses(pod))]
+        if follow_for and not started:
+            raise ModelyardError(f"{service} has no pod that has started. See `modelyard status`.")
+        timeout = None if follow_for == math.inf else follow_for or 30
+        options = {"tailLines": str(tail), "timestamps": "true", "follow": bool(follow_for)}
+        stamped = (
+            line
+            for pod in (started[-1:] if follow_for else started)
+            for line in pods.log_lines(self._cluster, pod, timeout, **options)
+        )
+        return (line.partition(" ")[2] for line in (stamped if follow_for else sorted(stamped)[-tail:]))

@@ -1,0 +1,129 @@
+"""One look at a Swarm."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import timedelta
+
+from modelyard.differences import SECRET, differences
+from modelyard.providers import companions, logs, overlap, rollout, update
+from modelyard.providers.base import NAMESPACE, labels_of, owner_of
+from modelyard.providers.cost import Cost, cost_of
+from modelyard.providers.engine import Engine, Json
+from modelyard.providers.placement import is_active
+from modelyard.providers.record import digest_of, record_in
+from modelyard.providers.secrecy import wrap_parts
+from modelyard.providers.spec import ServiceSpec
+from modelyard.providers.waiting import without_lost
+from modelyard.providers.wire import count_generic, dig
+from modelyard.report import Change
+from modelyard.stackfile.schema import Stack
+from modelyard.targets.base import Divergence, Health, Look, Running, Unit
+
+_RECENTLY = timedelta(minutes=5)
+
+
+class SwarmLook(Look):
+    def __init__(self, engine: Engine, owner: str, stack: Stack) -> None:
+        self._engine, self._stack = engine, stack
+        self._services = {service["Spec"]["Name"]: service for service in engine.get("/services")}
+        self._tasks, self._nodes = defaultdict[str, list[Json]](list), engine.get("/nodes")
+        for task in without_lost(engine, engine.get("/tasks")):
+            self._tasks[task.get("ServiceID", "")].append(task)
+        ours = {
+            name: it
+            for name, it in sorted(self._services.items())
+            if owner_of(it) == owner and not companions.is_companion(it)
+        }
+        self.running = {name: self._running(name, service) for name, service in ours.items()}
+        self.holdings = holdings = defaultdict[str, list[str]](list)
+        for name, service in self.running.items():
+            holdings[service.release].append(name)
+
+    def _running(self, name: str, service: Json) -> Running:
+        now, update_state = self._engine.now(), dig(service, "UpdateStatus.State") or ""
+        verdict = rollout.judge(service, self._tasks[service["ID"]], since=now - _RECENTLY, now=now, attempts=3)
+        details = [verdict.reason, dig(verdict.task, "Status.Err")]
+        if update_state.startswith("rollback"):
+            details.append("its last update was rolled back")
+        health = Health(name, "failed" if verdict.state == "stuck" else verdict.state, "; ".join(filter(None, details)))
+        return Running(
+            labels_of(service).get(NAMESPACE, name), health, update_state in ("updating", "rollback_started")
+        )
+
+    def divergence(self, unit: Unit) -> Divergence:
+        changes, drifted, rolled_back = [], set(), set()
+        for name, wanted in unit.specs.items():
+            if not (live := self._services.get(name)):
+                changes.append(Change("service", name, "create", cost=Cost.STARTS))
+                continue
+            wanted, was_sent = _as_last_sent(unit, wanted, live, self._stack.swarm.resolve_image == "always")
+            if (was_sent and unit.ignores_drift) or (running := update.declared_spec(self._engine, live)) == wanted:
+                continue
+            change = _change(unit, name, running, wanted, live)
+            overlaps = change.cost is Cost.OFFLINE and name in unit.may_overlap and self._has_room(wanted, live)
+            changes.append(replace(change, cost=Cost.ROLLING) if overlaps else change)
+            if was_sent:
+                drifted.add(name)
+            elif (dig(live, "UpdateStatus.State") or "").startswith("rollback") and not live.get("PreviousSpec"):
+                rolled_back.add(name)
+        return Divergence(changes, frozenset(drifted), frozenset(rolled_back))
+
+    def _has_room(self, wanted: ServiceSpec, live: Json) -> bool:
+        tasks = [task for found in self._tasks.values() for task in found if task["DesiredState"] == "running"]
+        return overlap.has_room(wanted, live, self._nodes, tasks, {})
+
+    def nodes(self) -> list[Json]:
+        kind = self._stack.site.gpu.kind
+        holders = [
+            (task.get("NodeID"), name)
+            for name, service in self._services.items()
+            for task in self._tasks.get(service["ID"], [])
+            if task["Status"]["State"] in ("assigned", "accepted", "preparing", "ready", "starting", "running")
+            for _ in range(count_generic(task.get("GenericResources"))[kind])
+        ]
+        return [
+            {
+                "name": node["Description"]["Hostname"],
+                "role": node["Spec"]["Role"],
+                "ready": is_active(node),
+                "engine": f"Engine {dig(node, 'Description.Engine.EngineVersion')}",
+                "memoryGiB": round(dig(node, "Description.Resources.MemoryBytes") / 2**30, 1),
+                "gpus": count_generic(dig(node, "Description.Resources.GenericResources"))[kind],
+                "gpusHeldBy": [name for node_id, name in holders if node_id == node["ID"]],
+                "isUsageKnown": True,
+            }
+            for node in self._nodes
+        ]
+
+    def log_lines(self, service: str, tail: int, follow_for: float | None) -> Iterator[str]:
+        live, timeout = self._services[service], None if follow_for == math.inf else follow_for or 30
+        options = {"tail": tail, "follow": int(bool(follow_for)), "timestamps": 1}
+        has_terminal = bool(dig(live, "Spec.TaskTemplate.ContainerSpec.TTY"))
+        stamped = logs.lines(
+            self._engine, f"/services/{live['ID']}", has_terminal=has_terminal, timeout=timeout, **options
+        )
+        # Swarm gives the end of each task's log, past ones too, in no order.
+        return (line.partition(" ")[2] for line in (stamped if follow_for else sorted(stamped)[-tail:]))
+
+
+def _as_last_sent(unit: Unit, wanted: ServiceSpec, live: Json, follows_tags: bool) -> tuple[ServiceSpec, bool]:
+    """A run chooses a model's order and, under `resolveImage: always`, an image's digest."""
+    record = record_in(live["Spec"])
+    if record.image.startswith(f"{wanted.image}@"):
+        followed = wanted.model_copy(update={"image": record.image})
+        wanted = followed if follows_tags else wanted
+    choices = overlap.in_both_orders(wanted) if unit.kind == "Inference" else [wanted]
+    return next(((spec, True) for spec in choices if digest_of(spec) == record.digest), (wanted, False))
+
+
+def _change(unit: Unit, name: str, running: ServiceSpec, wanted: ServiceSpec, live: Json) -> Change:
+    before, after = running.form(), wanted.form()
+    if unit.kind == "Inference" and record_in(live["Spec"]).digest != digest_of(wanted):
+        after["update"] = before.get("update")  # the run will choose the order
+    declared = unit.release.services[name].secret_parts if unit.release else frozenset()
+    secret = declared | record_in(live["Spec"]).secret_parts(before)
+    masked = [wrap_parts(form, secret, lambda _: SECRET) for form in (before, after)]
+    fields = list(differences(masked[0], masked[1], [it.path for it in differences(before, after)]))
+    return Change("service", name, "update", fields, cost_of(running, wanted))

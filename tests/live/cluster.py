@@ -1,0 +1,95 @@
+"""Projects on the sandbox's cluster, and a view of it that does not use our client."""
+
+import json
+import subprocess
+
+import pytest
+
+from modelyard.sandbox import kubernetes
+from tests.live.harness import Site
+from tests.samples import REPOSITORY, write
+
+CRDS = REPOSITORY.parent / "shared/crds"
+needs_a_cluster = pytest.mark.skipif(not kubernetes.is_wanted(), reason="needs `sandbox run --kubernetes`")
+needs_crds = pytest.mark.skipif(not CRDS.is_dir(), reason="needs ../shared/crds")
+
+
+def kubectl(*arguments, fails=False, **options):
+    result = subprocess.run(["kubectl", *map(str, arguments)], capture_output=True, text=True, **options)
+    assert bool(result.returncode) == fails, result.stdout + result.stderr
+    return (result.stderr if fails else result.stdout).strip()
+
+
+def get(*arguments):
+    """None if there is none."""
+    return json.loads(kubectl("get", "--output=json", "--ignore-not-found", *arguments) or "null")
+
+
+def apply(*objects, flags=()):
+    listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+    return kubectl("apply", "--server-side", "--validate=strict", *flags, "--filename=-", input=listed)
+
+
+def install_crds(*names):
+    files = [f"--filename={next(CRDS.glob(f'{name}.*'))}" for name in names]
+    kubectl("apply", "--server-side", *files)
+    kubectl("wait", "--for=condition=Established", *files)
+
+
+def set_status(namespace, name, **status):
+    kubectl(
+        "patch", name, "-n", namespace, "--subresource=status", "--type=merge", "-p", json.dumps({"status": status})
+    )
+
+
+class ClusterSite(Site):
+    """It has a namespace, and a kind of GPU, of its own."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        del self.stack["swarm"]
+        self.stack["kubernetes"] = {"namespace": self.name}
+        self.gpu = f"example.com/{self.name}"
+        self.stack["site"]["gpu"] = {"resource": self.gpu}
+
+    def advertise(self, gpus):
+        kubernetes.advertise(self.gpu, gpus)
+
+    def service(self, model):
+        return f"{self.name}-models-{model}"
+
+    def add_edge(self, **clients):
+        super().add_edge(**clients)
+        self.traefik, self.gate = f"{self.name}-edge-traefik", f"{self.name}-edge-gate"
+
+    def add_application(self, name, files, **settings):
+        write(self.folder, files)
+        entry = {"name": f"{self.name}-{name}", "source": {"manifests": f"apps/{name}"}} | settings
+        self.stack["applications"] = [
+            *(app for app in self.stack["applications"] if app["name"] != entry["name"]),
+            entry,
+        ]
+        return entry["name"]
+
+    def kubectl(self, *arguments, **options):
+        return kubectl("--namespace", self.name, *arguments, **options)
+
+    def get(self, *arguments):
+        return get("--namespace", self.name, *arguments)
+
+    def pods(self, service):
+        return (self.get("pods", f"--selector=modelyard.app={service}") or {"items": []})["items"]
+
+    def instances(self, service):
+        return {it["containerID"] for pod in self.pods(service) for it in pod["status"]["containerStatuses"]}
+
+    def set_variable(self, service, assignment):
+        self.kubectl("set", "env", f"deployment/{service}", assignment)
+
+    def leftovers(self):
+        kinds = "deployments,services,secrets,configmaps,networkpolicies,jobs,pods"
+        return [it for it in self.kubectl("get", kinds, "--output=name").split() if self.name in it]
+
+    def remove_services(self):
+        if ours := [it for it in kubectl("get", "namespaces", "--output=name").split() if self.name in it]:
+            kubectl("delete", "--wait=false", *ours)

@@ -1,0 +1,78 @@
+"""What holds on both targets, from one stack file."""
+
+import pytest
+
+from tests.live.cluster import needs_a_cluster
+from tests.live.harness import until
+
+
+@pytest.fixture(params=["site", pytest.param("cluster_site", marks=needs_a_cluster)], ids=["swarm", "kubernetes"])
+def either(request):
+    site = request.getfixturevalue(request.param)
+    site.add_model(
+        "chat", env={"MODE": "1", "TOKEN": site.secret("token", "hunter2-of-the-model"), "TEXT": "$(MODE) $$"}
+    )
+    site.add_edge(app={"key": site.secret("key", "first-key")})
+    return site
+
+
+def ask(site, key):
+    with site.client(key) as client:
+        return client.post("/v1/chat/completions", json={"model": "chat"})
+
+
+def environment(site, key="first-key"):
+    return until(lambda: (answer := ask(site, key)).is_success and answer.json()["env"])
+
+
+def test_deploy_chat_no_op_key_rotation_drift_and_destroy(either):
+    site, model = either, either.service("chat")
+    assert model in [it["name"] for it in site.modelyard("diff", "--json", status=2)["changes"]]
+    site.up()
+    assert environment(site).items() >= {"MODE": "1", "TOKEN": "hunter2-of-the-model", "TEXT": "$(MODE) $$"}.items()
+    assert (ask(site, None).status_code, ask(site, "wrong").status_code) == (401, 401)
+    assert {it["state"] for it in site.modelyard("status", "--json")["services"]} == {"healthy"}
+    assert f"{model} | loading weights" in site.modelyard("logs", "chat")
+
+    untouched = {service: site.instances(service) for service in (model, site.traefik)}
+    site.up("--expect-no-changes")
+    site.pulumi("refresh", "--preview-only", "--expect-no-changes")
+    site.secret("key", "second-key")
+    assert site.modelyard("diff", "--json", status=2)["restarts"] == [site.gate]
+    site.up()
+    assert (ask(site, "first-key").status_code, ask(site, "second-key").status_code) == (401, 200)
+    assert {service: site.instances(service) for service in untouched} == untouched
+
+    site.set_variable(model, "ADDED=typed-by-hand")
+    (change,) = site.modelyard("drift", "--json", status=2)["changes"]
+    assert (change["name"], [it["before"] for it in change["fields"] if "ADDED" in it["path"]]) == (model, ["[secret]"])
+    site.up()
+    assert "ADDED" not in environment(site, "second-key")
+    site.modelyard("drift")
+
+    stored = site.stored_text() + site.transcript
+    assert [it for it in ("hunter2-of-the-model", "aHVudGVyMi1vZi10aGUtbW9kZWw", "second-key") if it in stored] == []
+    site.pulumi("destroy", "--yes", "--skip-preview")
+    until(lambda: not site.leftovers())
+
+
+def test_a_failed_update_and_a_rollback(either):
+    site, entry = either, either.stack["models"]["chat"]
+    site.up()
+    entry["env"]["MODE"] = "2"
+    site.up()
+    assert environment(site)["MODE"] == "2"
+
+    entry["args"] = ["--crash"]
+    failure = site.failure()
+    assert "rolled the update back" in failure
+    assert "log: out of memory, with token [secret]" in failure
+    assert environment(site)["MODE"] == "2"
+    restored = site.instances(site.service("chat"))
+    assert "will not be sent again" in site.failure()
+    assert site.instances(site.service("chat")) == restored
+
+    assert [it["revision"] for it in site.modelyard("rollback", "chat", "--list", "--json")["revisions"]] == [1, 2]
+    site.modelyard("rollback", "chat", "--to", "1")
+    assert environment(site)["MODE"] == "1"
+    assert "--crash" not in (site.folder / f"stacks/{site.name}.yaml").read_text()

@@ -1,0 +1,135 @@
+import pytest
+import yaml
+
+from modelyard.sandbox.stage import OnKubernetes
+from tests import charts
+from tests.live.cluster import apply, get, kubectl, needs_a_cluster
+from tests.live.harness import until
+
+pytestmark = needs_a_cluster
+deployment = OnKubernetes().application
+SERVE = "cp /secret/password /tmp/index.html; trap exit TERM; httpd -f -p 8080 -h /tmp & wait"
+
+
+@pytest.fixture
+def site(cluster_site):
+    return cluster_site
+
+
+def thing(kind, name, api_version="v1", **body):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, **body}
+
+
+def pod_names(namespace):
+    return kubectl("get", "pods", "-n", namespace, "--output=name").split()
+
+
+def test_three_kinds_of_source_with_a_route_a_secret_and_the_models(site):
+    site.add_model("chat")
+    site.add_edge(app={"key": site.secret("key", "the-key")})
+    respelt = {"requests": {"memory": "1024Ki", "cpu": 0.01}}
+    main = deployment("1", SERVE, resources=respelt, volumeMounts=[{"name": "db", "mountPath": "/secret"}])
+    main["spec"]["template"]["spec"]["volumes"] = [{"name": "db", "secret": {"secretName": "db"}}]
+    others = [
+        thing("Service", "main", spec={"selector": {"app": "main"}, "ports": [{"port": 8080}]}),
+        thing(
+            "PersistentVolumeClaim",
+            "data",
+            spec={"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
+        ),
+        thing("Secret", "plain", stringData={"user": "admin"}),
+    ]
+    web = site.add_application(
+        "web",
+        {"apps/web/all.yaml": yaml.safe_dump_all([main, *others])},
+        secrets={"db/password": site.secret("db", "first-password")},
+        route={"host": "web.localhost", "service": "main", "port": 8080},
+        useModels="main",
+    )
+    chart = site.add_application(
+        "chart", charts.SETTINGS, source={"chart": {"path": "apps/chart", "values": {"colour": "blue"}}}
+    )
+    layers = {"apps/base/kustomization.yaml": {"configMapGenerator": [{"name": "settings", "literals": ["a=1"]}]}}
+    layers["apps/prod/kustomization.yaml"] = {"resources": ["../base"], "namePrefix": "prod-"}
+    overlaid = site.add_application("overlaid", layers, source={"kustomize": "apps/prod"})
+    site.up()
+
+    def page():
+        with site.client() as client:
+            return client.get("/", headers={"Host": "web.localhost"}).text
+
+    until(lambda: page() == "first-password")
+    assert get("configmap", chart, "-n", chart)["data"] == {"colour": "blue", "namespace": chart}
+    assert "prod-settings-" in kubectl("get", "configmaps", "-n", overlaid)
+    request = f"GET /v1/models HTTP/1.0\\r\\nHost: {site.name}-edge\\r\\nx-api-key: the-key\\r\\n\\r\\n"
+    address = kubectl(
+        "exec", "-n", web, "deployment/main", "--", "nslookup", "-type=a", f"{site.name}-edge.{web}.svc.cluster.local"
+    ).split()[-1]
+    assert '"chat"' in kubectl(
+        "exec", "-n", web, "deployment/main", "--", "sh", "-c", f"(printf '{request}'; sleep 1) | nc {address} 80"
+    )
+    site.up("--expect-no-changes")
+
+    site.secret("db", "second-password")
+    del site.stack["applications"][1]
+    found = site.modelyard("diff", "--json", status=2)
+    assert (found["restarts"], "second-password" in str(found)) == ([f"{web}/main"], False)
+    assert [it["action"] for it in found["changes"] if it["name"] == chart] == ["delete"]
+    site.up()
+    assert (page(), get("configmap", chart, "-n", chart)) == ("second-password", None)
+    site.pulumi("destroy", "--yes", "--skip-preview")
+    assert (get("deployment", "main", "-n", web), bool(get("pvc", "data", "-n", web))) == (None, True)
+
+
+def test_a_failed_wave_keeps_its_last_good_version_and_holds_the_next(site):
+    first = site.add_application("first", {"apps/first/main.yaml": deployment("1")})
+    second = site.add_application(
+        "second", {"apps/second/all.yaml": thing("ConfigMap", "later", data={"v": "1"})}, wave=1
+    )
+    site.up()
+    serving = pod_names(first)
+    site.add_application("first", {"apps/first/main.yaml": deployment("2", "echo no settings; exit 3")})
+    site.add_application("second", {"apps/second/all.yaml": thing("ConfigMap", "later", data={"v": "2"})}, wave=1)
+    said = site.failure()
+    assert "with exit code 3" in said
+    assert "log: no settings" in said
+    assert f"Wave 1 ({second}) was left as it is" in said
+    assert (pod_names(first), get("configmap", "later", "-n", second)["data"]) == (serving, {"v": "1"})
+    assert "its last update was rolled back" in site.modelyard("status")
+
+
+def test_what_is_anothers_or_misspelt_is_refused_and_a_kind_may_come_with_its_crd(site):
+    group = f"{site.name}.example.com"
+    version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": "Widget", "plural": "widgets"},
+        "versions": [version],
+    }
+    objects = [
+        thing("Widget", "one", f"{group}/v1"),
+        thing("CustomResourceDefinition", f"widgets.{group}", "apiextensions.k8s.io/v1", spec=spec),
+        thing("ConfigMap", "theirs", data={"a": "ours"}),
+    ]
+
+    def declare(*more, **settings):
+        allow = {"clusterKinds": ["CustomResourceDefinition"]}
+        return site.add_application(
+            "app", {"apps/app/all.yaml": yaml.safe_dump_all([*objects, *more])}, allow=allow, **settings
+        )
+
+    app = declare(thing("ConfigMap", "misspelt", date={"a": "1"}))
+    kubectl("create", "namespace", app)
+    apply(thing("ConfigMap", "theirs", data={"a": "theirs"}), flags=["-n", app])
+    said = site.failure()
+    assert "belongs to someone else" in said
+    assert ".date: field not declared in schema" in said
+    assert get("crd", f"widgets.{group}") is None
+
+    declare(adopt=True)
+    site.up()
+    assert (get("configmap", "theirs", "-n", app)["data"], bool(get(f"widgets.{group}", "one", "-n", app))) == (
+        {"a": "ours"},
+        True,
+    )
