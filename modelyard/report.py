@@ -41,8 +41,18 @@ class Diff:
     def offline(self) -> list[str]:
         return [change.name for change in self.changes if change.cost and change.cost.goes_offline]
 
+    @property
+    def disrupts_nodes(self) -> list[str]:
+        return [f"{change.kind} {change.name}" for change in self.changes if change.cost and change.cost.disrupts_nodes]
+
     def as_json(self) -> dict[str, Any]:
-        return {"changed": bool(self), "restarts": self.restarts, "offline": self.offline, **asdict(self)}
+        return {
+            "changed": bool(self),
+            "restarts": self.restarts,
+            "offline": self.offline,
+            "disruptsNodes": self.disrupts_nodes,
+            **asdict(self),
+        }
 
     def as_text(self) -> str:
         if not self:
@@ -59,6 +69,7 @@ class Diff:
         return [
             f"Restarts: {', '.join(self.restarts) or 'nothing'}",
             f"Goes offline: {', '.join(self.offline) or 'nothing'}",
+            *([f"Drains or reboots nodes: {', '.join(self.disrupts_nodes)}"] if self.disrupts_nodes else []),
         ]
 
     def details(self) -> Iterator[str]:

@@ -15,6 +15,12 @@ class Cost(StrEnum):
     ROLLING = "restarts its tasks, and stays available"
     OFFLINE = "restarts its tasks, and is offline until a new one is healthy"
     STOPS = "stops, and stays offline"
+    DRAINS = "can drain nodes, one after another"
+    REBOOTS = "can drain and reboot nodes, one after another"
+
+    @property
+    def disrupts_nodes(self) -> bool:
+        return self in (Cost.DRAINS, Cost.REBOOTS)
 
     @property
     def restarts(self) -> bool:

@@ -39,3 +39,34 @@ metadata: {name: {{ .Release.Name }}}
 data: {colour: {{ .Values.colour }}, namespace: {{ .Release.Namespace }}}
 """,
 }
+_OPERATOR = """\
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: {{ .Release.Name }}}
+spec:
+  selector: {matchLabels: {app: operator}}
+  template:
+    metadata: {labels: {app: operator}}
+    spec:
+      terminationGracePeriodSeconds: 1
+      containers:
+        - name: operator
+          image: python:3.13-slim
+          command: [sleep, "9999"]
+          env: [{name: VALIDATOR_IMAGE, value: "nvcr.io/nvidia/validator:v1"}]
+"""
+OPERATORS = {
+    **{f"charts/{name}/Chart.yaml": f"{{apiVersion: v2, name: {name}, version: 1.0.0}}" for name in ("gpu", "network")},
+    **{f"charts/{name}/templates/operator.yaml": _OPERATOR for name in ("gpu", "network")},
+    "charts/gpu/templates/policy.yaml": """\
+apiVersion: nvidia.com/v1
+kind: ClusterPolicy
+metadata: {name: cluster-policy}
+spec:
+  {{- range list "operator" "daemonsets" "toolkit" "dcgm" "dcgmExporter" "gfd" "nodeStatusExporter" }}
+  {{ . }}: {}
+  {{- end }}
+  driver: {repository: nvcr.io/nvidia, image: driver, version: 580.126.20}
+  devicePlugin: {{ toJson (.Values.devicePlugin | default dict) }}
+""",
+}

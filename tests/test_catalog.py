@@ -211,7 +211,7 @@ def test_swisss_variants_are_chosen_by_their_cards_whatever_their_own_versions(t
     (tmp_path / "clone/models/m/Pulumi.yaml").unlink()
     asked = {"model": "m@1.0.2", "catalog": "clone"}
     assert [resolved(tmp_path, **asked, **cards).origin.variant for cards in ({}, {"gpus": 2})] == ["big", "a"]
-    assert "A model runs on one node here" in problems(with_model(tmp_path, **asked, variant="pd"))
+    assert "spans several nodes, which needs Kubernetes" in problems(with_model(tmp_path, **asked, variant="pd"))
 
 
 def test_list_and_show_filter_by_gpu(tmp_path):

@@ -14,7 +14,6 @@ from modelyard.control.schedule import Memory, Request
 from modelyard.control.standing import Standing
 from modelyard.differences import Difference
 from modelyard.errors import ModelyardError
-from modelyard.providers import Swarm
 from modelyard.report import Change
 from modelyard.sandbox.certificate import self_signed
 from modelyard.targets import offline
@@ -198,8 +197,8 @@ def test_the_image_is_built_and_pushed_with_its_registrys_login(tmp_path):
     @pulumi.runtime.test
     def build():
         pulumi.runtime.set_mocks(Mocks())
-        swarm = Swarm(registries={"registry.example.com": {"username": "deploy", "password": "hunter2"}})
-        return build_image("image", project.load(tmp_path, "prod").stack.control_plane, swarm).urn
+        logins = {"registry.example.com": {"username": "deploy", "password": "hunter2"}}
+        return build_image("image", project.load(tmp_path, "prod").stack.control_plane, logins).urn
 
     load(tmp_path, STORY + CONTROL)
     build()

@@ -4,7 +4,7 @@ That needs the plugin and not its SDK, for which Pulumi would fetch the plugin o
 """
 
 from modelyard.components.kubernetes.inference import Inference
-from modelyard.components.kubernetes.release import Application, ControlPlane, Edge
+from modelyard.components.kubernetes.release import Application, ControlPlane, Edge, GpuCluster
 from modelyard.components.kubernetes.session import Session
 
-__all__ = ["Application", "ControlPlane", "Edge", "Inference", "Session"]
+__all__ = ["Application", "ControlPlane", "Edge", "GpuCluster", "Inference", "Session"]

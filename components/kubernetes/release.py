@@ -26,7 +26,7 @@ class ReleaseComponent(pulumi.ComponentResource):
         """Its objects are removed before those in `after`."""
         super().__init__(f"modelyard:index:{type(self).__name__}", bundle.name)
         self.bundle, self.session, self.cluster, self._waits = bundle, session, session.cluster, waits
-        self.last, self._declared = list(after), list[pulumi.Resource]()
+        self.last, self._declared = [*after, *session.foundation], list[pulumi.Resource]()
         for note in bundle.notes:
             pulumi.warn(note, self)
         self.register_outputs({})
@@ -59,7 +59,7 @@ class ReleaseComponent(pulumi.ComponentResource):
                 return _not_again()
             pulumi.warn(f"{found.item.key}: {_not_again()}", self)
         if pulumi.runtime.is_dry_run():
-            self._foresee(found, self._declare(found))
+            self._foresee(found, self if found.item.is_patch and not found.live else self._declare(found))
             return None
         if found.lacks:
             found = await self._once_possible(found)
@@ -78,21 +78,24 @@ class ReleaseComponent(pulumi.ComponentResource):
     def _foresee(self, found: Comparison, resource: pulumi.Resource) -> None:
         if change := found.change:
             self.session.changes.append(change)
-            if found.live:
-                log = pulumi.warn if change.cost and (change.cost.restarts or change.cost.goes_offline) else pulumi.info
+            is_costly = change.cost and (change.cost.restarts or change.cost.goes_offline or change.cost.disrupts_nodes)
+            if found.live or is_costly:
+                log = pulumi.warn if is_costly else pulumi.info
                 log(outcomes.redacted("\n".join(Diff([change]).details())), resource)
 
     async def _once_possible(self, found: Comparison) -> Comparison:
-        """Its namespace is made, and an operator may take a while to add its kind."""
+        """Its namespace is made, and an operator may take a while to add its kind or what it patches."""
         item = found.item
-        if item.key.namespace:
+        if item.key.namespace and not item.is_patch:
             await self.session.ensure_namespace(item.key.namespace)
 
         def look() -> Verdict:
-            is_served = self.cluster.served(item.manifest["apiVersion"], item.key.kind)
-            return Verdict("healthy") if is_served else Verdict("progressing", f"waiting for the kind {item.key.kind}")
+            if not self.cluster.served(item.manifest["apiVersion"], item.key.kind):
+                return Verdict("progressing", f"waiting for the kind {item.key.kind}")
+            is_there = not item.is_patch or self.cluster.find(item.manifest)
+            return Verdict("healthy") if is_there else Verdict("progressing", f"waiting for {item.key} to exist")
 
-        await waiting.until_settled(self.cluster, look, item.timeout, self.reporter(self))
+        await waiting.until_settled(self.cluster, look, item, self.reporter(self))
         return await asyncio.to_thread(lambda: compare(self.cluster, item, self.cluster.find(item.manifest)))
 
     def reporter(self, resource: pulumi.Resource, prefix: str = "") -> waiting.Report:
@@ -129,10 +132,10 @@ class ReleaseComponent(pulumi.ComponentResource):
         def look() -> Verdict:
             if not (live := self.cluster.find(item.manifest)):
                 return Verdict("failed", "it does not exist. Run `pulumi up --refresh` to create it again")
-            records.free_stuck_pods(self.cluster, live)
-            return readiness.judge(self.cluster, live, item.attempts, is_new=not records.is_proven(live))
+            readiness.clear_the_way(self.cluster, live)
+            return readiness.judge(self.cluster, live, item.attempts, item.settle, is_new=not records.is_proven(live))
 
-        return await waiting.until_settled(self.cluster, look, item.timeout, self.reporter(resource))
+        return await waiting.until_settled(self.cluster, look, item, self.reporter(resource))
 
     async def written(self, found: Comparison) -> None:
         """Comes between an object's write and the wait for it."""
@@ -153,6 +156,10 @@ class Edge(ReleaseComponent):
 
 class Application(ReleaseComponent):
     """A user's own manifests, Kustomize folder or Helm chart."""
+
+
+class GpuCluster(ReleaseComponent):
+    """Trust, operators, their settings and tenants, each behind the gates of the one before."""
 
 
 class ControlPlane(ReleaseComponent):

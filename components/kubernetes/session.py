@@ -9,8 +9,8 @@ from modelyard.kube import PLUGIN_VERSION
 from modelyard.kube.client import MANAGER, Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.kube.resources import NAME, type_of
-from modelyard.manifests.bundle import PROTECT
-from modelyard.manifests.objects import HOLD_DATA, Key, annotation, manifest, merged
+from modelyard.manifests.bundle import PROTECT, is_retained
+from modelyard.manifests.objects import Key, annotation, manifest, merged
 from modelyard.providers import cluster as remembered
 from modelyard.providers import scope
 from modelyard.providers.wire import dig
@@ -30,6 +30,7 @@ class Session:
         self.guard = remembered.Cluster(NAME, context)
         opts = pulumi.ResourceOptions(depends_on=[self.guard], version=PLUGIN_VERSION)
         self.provider = pulumi.ProviderResource("kubernetes", NAME, _SETTINGS | {"context": context}, opts)
+        self.foundation: list[pulumi.Resource] = []  # which is removed after all else
         self._namespaces: dict[str, asyncio.Task[None]] = {}
 
     async def ensure_namespace(self, name: str) -> None:
@@ -47,7 +48,7 @@ class Session:
         self, found: Comparison, parent: pulumi.Resource, after: Sequence[pulumi.Resource]
     ) -> pulumi.CustomResource:
         content, key = found.to_send, found.item.key
-        kind = type_of(content["apiVersion"], key.kind)
+        kind = type_of(found.item)
         if (
             (run := scope.current())
             and not found.live
@@ -63,10 +64,10 @@ class Session:
             provider=self.provider,
             version=PLUGIN_VERSION,
             protect=bool(annotation(content, PROTECT)) or None,
-            retain_on_delete=key.kind in HOLD_DATA or None,
+            retain_on_delete=is_retained(content) or None,
             # The API server respells values, such as 1024Mi, which a refresh would take for drift each time.
             ignore_changes=None if found.change else list(content),
-            aliases=[pulumi.Alias(type_=type_of(version, key.kind)) for version in earlier - {content["apiVersion"]}],
+            aliases=[pulumi.Alias(type_=type_of(found.item, version)) for version in earlier - {content["apiVersion"]}],
             additional_secret_outputs=["data"] if key.kind == "Secret" else None,
         )
         if key.kind == "Secret" and "data" in content:

@@ -4,11 +4,11 @@ import sys
 
 import typer
 
-from modelyard.cli import catalog, models, sandbox, server, stacks
+from modelyard.cli import catalog, clusters, models, sandbox, server, stacks
 from modelyard.errors import ModelyardError
 
 app = typer.Typer(help="Self-hosted LLM inference from Git.", no_args_is_help=True, pretty_exceptions_enable=False)
-for commands in (stacks, models, catalog, server, sandbox):
+for commands in (stacks, models, catalog, clusters, server, sandbox):
     app.add_typer(commands.app)
 
 

@@ -11,8 +11,8 @@ from pydantic import TypeAdapter
 
 from modelyard.differences import SECRET, differences
 from modelyard.errors import ModelyardError
+from modelyard.manifests.bundle import is_retained
 from modelyard.manifests.changes import change as change_between
-from modelyard.manifests.objects import HOLD_DATA
 from modelyard.process import require_pulumi
 from modelyard.project import DRAFT, StackFile
 from modelyard.providers.cost import Cost
@@ -90,7 +90,7 @@ def _reported(steps: list[automation.StepEventMetadata], report: bytes) -> list[
     """On Kubernetes the program knows more than Pulumi does, except of which leftovers are in state."""
     removed = [it.old for it in steps if it.type.startswith("kubernetes:") and it.op.value == "delete" and it.old]
     deleted = [
-        change_between(dict(it.inputs), None) for it in removed if it.inputs and it.inputs["kind"] not in HOLD_DATA
+        change_between(dict(it.inputs), None) for it in removed if it.inputs and not is_retained(dict(it.inputs))
     ]
     known = {(change.kind, change.name) for change in deleted}
     listed = TypeAdapter(list[Change]).validate_json(report or b"[]")

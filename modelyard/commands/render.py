@@ -27,7 +27,7 @@ def render(file: project.StackFile, only: str | None) -> dict[str, Any]:
     plan = offline(file)
     releases = (
         {"models": plan.models}
-        | {name: it for name, it in [("edge", plan.edge), ("control", plan.control)] if it}
+        | {name: it for name, it in [("cluster", plan.cluster), ("edge", plan.edge), ("control", plan.control)] if it}
         | plan.applications
     )
     if problems := [problem for name, problem in plan.problems.items() if only in (None, name)]:

@@ -83,7 +83,12 @@ def work_out(
         others["commit"] = release.commit or commit if release else None
         return Unit(name, kind, stack, release, specs=specs, fingerprint=fingerprint, **others)
 
-    own = [("Inference", plan.models), ("Edge", plan.edge), ("ControlPlane", plan.control)]
+    own = [
+        ("GpuCluster", plan.cluster),
+        ("Inference", plan.models),
+        ("Edge", plan.edge),
+        ("ControlPlane", plan.control),
+    ]
     policy: dict[str, Any] = {"is_automated": settings.automated, "prunes": settings.prune}
     policy["may_overlap"] = {name for name, it in plan.documents.items() if it.release.model.overlap}
     units = [unit(release.name, kind, release.name, release, **policy) for kind, release in own if release]

@@ -16,7 +16,13 @@ from modelyard.fit.cards import card_of
 from modelyard.report import Diff
 
 Json = dict[str, Any]
-_KINDS = {"Inference": "models", "Edge": "edge", "ControlPlane": "control plane", "Application": "application"}
+_KINDS = {
+    "Inference": "models",
+    "Edge": "edge",
+    "ControlPlane": "control plane",
+    "Application": "application",
+    "GpuCluster": "cluster",
+}
 _followers = threading.Semaphore(16)
 
 

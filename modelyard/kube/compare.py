@@ -29,7 +29,7 @@ class Comparison:
     live: Json | None
     after: Json  # as the cluster would hold it
     refusal: str | None = None
-    lacks: str | None = None  # its kind or its namespace, without which it could not be tried
+    lacks: str | None = None  # its kind, its namespace or what it patches, without which it could not be tried
 
     @property
     def was_sent(self) -> bool:
@@ -96,10 +96,14 @@ def compare_all(
         return list(pool.map(one, [it for it in bundle.items if it.is_receipt or not (as_server and it.is_locked)]))
 
 
-def compare(cluster: Cluster, item: Item, live: Json | None, *, ignores_drift: bool = False) -> Comparison:
+def compare(
+    cluster: Cluster, item: Item, live: Json | None, *, ignores_drift: bool = False, tries: int = 3
+) -> Comparison:
     untried = Comparison(item, live, item.manifest)
     if live and untried.was_sent and ignores_drift:
         return replace(untried, after=live)
+    if item.is_patch and not live:
+        return replace(untried, lacks="it is to be patched, and does not exist. Check its name")
     try:
         after = cluster.apply(_carrying(item, live, live), dry_run=True)
     except Absent as absent:
@@ -109,9 +113,9 @@ def compare(cluster: Cluster, item: Item, live: Json | None, *, ignores_drift: b
             return replace(untried, after=live if live and untried.was_sent else item.manifest, refusal=str(refusal))
         is_replaced = live and _is_about_replacing(str(refusal)) and item.key.kind not in HOLD_DATA
         return untried if is_replaced else replace(untried, refusal=_without_values(item, str(refusal)))
-    if live and after["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
-        live = cluster.find(live)  # a controller has written to it meanwhile
-    return Comparison(item, live, _without_additions(after))
+    if live and tries > 1 and after["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
+        return compare(cluster, item, cluster.find(live), tries=tries - 1)  # a controller has written to it meanwhile
+    return Comparison(item, live, after if item.is_patch else _without_additions(after))
 
 
 def _is_about_replacing(refusal: str) -> bool:

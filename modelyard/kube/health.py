@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from modelyard.kube import pods as of_pods
 from modelyard.kube.client import Cluster, Objects
-from modelyard.manifests.objects import WORKLOADS, Json, annotation, condition, key_of, label, manifest
+from modelyard.manifests.objects import WORKLOADS, Json, annotation, condition, is_workload, key_of, label, manifest
 from modelyard.providers.rollout import Verdict
 from modelyard.providers.wire import dig
 
@@ -81,6 +81,8 @@ def _counts(live: Json) -> tuple[int, int]:
 
 def pods_of(cluster: Cluster, live: Json) -> Objects:
     key = key_of(live)
+    if not is_workload(live):
+        return []
     if key.kind == "LLMService":
         return [pod for inner in _rendered_from(cluster, live) for pod in pods_of(cluster, inner)]
     if key.kind == "LeaderWorkerSet":

@@ -7,6 +7,7 @@ from modelyard.catalog.schema import hash_of
 from modelyard.kube import health, pods, waiting
 from modelyard.kube.client import Cluster
 from modelyard.manifests import placement
+from modelyard.manifests.bundle import Item
 from modelyard.manifests.jobs import NO_PROGRAM
 from modelyard.manifests.objects import OWN_PREFIX, Json, Key, key_of, manifest, marked
 from modelyard.providers.rollout import Verdict
@@ -37,7 +38,7 @@ async def run(
     await asyncio.to_thread(_begin, cluster, jobs, group)
 
     async def follow(job: Json, node: str) -> tuple[str | None, list[str]]:
-        verdict = await waiting.until_settled(cluster, lambda: _look(cluster, job), timeout, report)
+        verdict = await waiting.until_settled(cluster, lambda: _look(cluster, job), Item(job, timeout=timeout), report)
         problem = (
             None if verdict.state == "healthy" else waiting.explained(cluster, verdict) + (node and f"\n  node: {node}")
         )

@@ -1,21 +1,41 @@
 """Which objects a run waits for, and when each is ready."""
 
-from modelyard.kube import health
-from modelyard.kube.client import Cluster
+from datetime import timedelta
+
+from modelyard.cluster import gates
+from modelyard.kube import health, pods
+from modelyard.kube.client import Absent, Cluster
 from modelyard.manifests.bundle import Item
-from modelyard.manifests.objects import Json, condition, is_workload
+from modelyard.manifests.objects import Json, condition, is_workload, label
 from modelyard.providers.rollout import Verdict
+from modelyard.providers.wire import dig
+from modelyard.units import SECOND
 
 
 def is_awaited(item: Item) -> bool:
     is_custom = "." in item.key.group and not item.key.group.endswith(".k8s.io")
-    return is_workload(item.manifest) or item.key.kind == "CustomResourceDefinition" or is_custom
+    has_a_gate = (
+        is_workload(item.manifest) or item.key.kind == "CustomResourceDefinition" or gates.gate_of(item.manifest)
+    )
+    return item.is_awaited and bool(has_a_gate or is_custom)
 
 
-def judge(cluster: Cluster, live: Json, attempts: int = 3, *, is_new: bool = False) -> Verdict:
-    """A custom resource that has no Ready condition is taken to need none."""
+def _view(cluster: Cluster, settle: int) -> gates.View:
+    def get(path: str) -> Json:
+        try:
+            return cluster.send("GET", path)
+        except Absent:
+            return {}
+
+    return gates.View(get, cluster.now(), timedelta(seconds=settle / SECOND))
+
+
+def judge(cluster: Cluster, live: Json, attempts: int = 3, settle: int = 0, *, is_new: bool = False) -> Verdict:
+    """Any other custom resource is ready unless it has a Ready condition that says no."""
     if is_workload(live):
         return health.judge(cluster, live, attempts, is_new=is_new)
+    if gate := gates.gate_of(live):
+        return Verdict(*gate[0](live, _view(cluster, settle)))
     if live["kind"] == "CustomResourceDefinition":
         is_ready, reason = condition(live, "Established").get("status") == "True", "not established yet"
     else:
@@ -25,3 +45,15 @@ def judge(cluster: Cluster, live: Json, attempts: int = 3, *, is_new: bool = Fal
             f"not ready: {ready.get('message') or ready.get('reason')}",
         )
     return Verdict("healthy") if is_ready else Verdict("progressing", reason)
+
+
+def clear_the_way(cluster: Cluster, live: Json) -> None:
+    """OLM waits for an approval, and a StatefulSet for a broken pod to mend before it replaces that."""
+    if plan := gates.to_approve(live, _view(cluster, 0)):
+        cluster.send("PATCH", plan, {"spec": {"approved": True}}, "application/merge-patch+json")
+    is_rolling = live["kind"] == "StatefulSet" and dig(live, "spec.updateStrategy.type") == "RollingUpdate"
+    if is_rolling and dig(live, "status.observedGeneration") == live["metadata"]["generation"]:
+        for pod in health.pods_of(cluster, live):
+            is_old = label(pod, "controller-revision-hash") != dig(live, "status.updateRevision")
+            if is_old and not pods.is_ready(pod) and not pods.is_stopping(pod):
+                cluster.remove(pod)

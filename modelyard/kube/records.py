@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from modelyard.history import KEPT, Revision
-from modelyard.kube import health, pods
 from modelyard.kube.client import Cluster
 from modelyard.manifests.bundle import DIGEST, FAILED, LAST_GOOD
 from modelyard.manifests.objects import OWN_PREFIX, Json, annotation, key_of, manifest, marked, merged
@@ -35,17 +34,6 @@ def roll_back(cluster: Cluster, live: Json, good: Json) -> None:
         )
     cluster.patch(live, {"metadata": {"annotations": {FAILED: annotation(live, DIGEST)}}})
     cluster.apply(good)
-
-
-def free_stuck_pods(cluster: Cluster, live: Json) -> None:
-    """A StatefulSet waits for a broken pod to mend before it replaces it."""
-    status = live.get("status", {})
-    if live["kind"] == "StatefulSet" and status.get("observedGeneration") == live["metadata"]["generation"]:
-        for pod in health.pods_of(cluster, live):
-            is_old = pod["metadata"]["labels"]["controller-revision-hash"] != status.get("updateRevision")
-            is_rolling = live["spec"]["updateStrategy"]["type"] == "RollingUpdate"
-            if is_old and is_rolling and not pods.is_ready(pod) and not pods.is_stopping(pod):
-                cluster.remove(pod)
 
 
 def _stored(cluster: Cluster, namespace: str, service: str) -> dict[int, Json]:

@@ -1,8 +1,11 @@
 """What a cluster's objects are called in Pulumi's state."""
 
+from modelyard.manifests.bundle import Item
+
 NAME = "cluster"  # of the provider, and of the resource that remembers the cluster
 SHARED = (f"pulumi:providers:kubernetes::{NAME}", f"pulumi-python:dynamic/kubernetes:Cluster::{NAME}")
 
 
-def type_of(api_version: str, kind: str) -> str:
-    return f"kubernetes:{api_version if '/' in api_version else f'core/{api_version}'}:{kind}"
+def type_of(item: Item, api_version: str = "") -> str:
+    version = api_version or item.manifest["apiVersion"]
+    return f"kubernetes:{version if '/' in version else f'core/{version}'}:{item.key.kind}{'Patch' * item.is_patch}"

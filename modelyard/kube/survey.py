@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from modelyard import yamltree
 from modelyard.errors import ModelyardError
-from modelyard.kube.client import Cluster, Objects
-from modelyard.manifests.bundle import BACK_END, Bundle, Facts, target_of
+from modelyard.kube.client import Cluster, Forbidden, Objects
+from modelyard.manifests.bundle import BACK_END, Bundle, Facts, is_retained, target_of
 from modelyard.manifests.objects import (
-    HOLD_DATA,
     OWNER,
     RELEASE,
     WORKLOADS,
@@ -34,7 +34,7 @@ _GRANTS = ("hub", "catalogs", "chartPath", "chartValues", "configMap")
 
 def owned(cluster: Cluster, file: StackFile, bundles: Iterable[Bundle]) -> dict[Key, Json]:
     """Of the usual kinds and of those that are declared, wherever this user may look."""
-    items = [item for bundle in bundles for item in bundle.items]
+    items = [item for bundle in bundles for item in bundle.items if not item.is_patch]
     kinds = _USUAL | {(item.manifest["apiVersion"], item.key.kind) for item in items}
     homes = {target_of(file).namespace, *(app.home for app in file.stack.applications)}
     namespaces, ours = sorted(homes | {item.key.namespace for item in items} - {""}), f"{OWNER}={owner_of(file)}"
@@ -52,7 +52,7 @@ def owned(cluster: Cluster, file: StackFile, bundles: Iterable[Bundle]) -> dict[
 
 def is_left_over(live: Json) -> bool:
     """Whether an object that is no longer declared is still to be removed. What holds data never is."""
-    return live["kind"] not in HOLD_DATA and "deletionTimestamp" not in live["metadata"]
+    return not is_retained(live) and "deletionTimestamp" not in live["metadata"]
 
 
 def is_generation(file: StackFile, item: Json) -> bool:
@@ -73,10 +73,17 @@ def facts(cluster: Cluster, file: StackFile) -> Facts:
     def is_namespaced(item: Json) -> bool | None:
         return bool(served["namespaced"]) if (served := cluster.served(item["apiVersion"], item["kind"])) else None
 
+    def find(item: Json) -> Json | None:
+        with suppress(Forbidden):
+            return cluster.find(item)
+        return None
+
     return Facts(
         assigns_users=bool(cluster.served("security.openshift.io/v1", "SecurityContextConstraints")),
         back_ends={key_of(it).name: back_end for it in live if (back_end := annotation(it, BACK_END))},
         is_namespaced=is_namespaced,
+        find=find,
+        is_complete=True,
     )
 
 

@@ -7,16 +7,16 @@ from collections.abc import Callable
 from modelyard.errors import NoAnswer
 from modelyard.kube import pods
 from modelyard.kube.client import Cluster
+from modelyard.manifests.bundle import Item
 from modelyard.providers.rollout import Verdict
 from modelyard.units import SECOND, format_duration
 
-_STUCK_FOR = 20  # seconds: long enough for a second try at a pull, or for another pod to give up its GPU
-_UNREACHABLE_FOR = 60  # a long load should outlast a dropped connection
+_UNREACHABLE_FOR = 300  # seconds: a long load should outlast a dropped connection, or a node's reboot
 
 Report = Callable[[str], None]
 
 
-async def until_settled(cluster: Cluster, look: Callable[[], Verdict], timeout: int, report: Report) -> Verdict:
+async def until_settled(cluster: Cluster, look: Callable[[], Verdict], item: Item, report: Report) -> Verdict:
     """Ends `progressing` at the deadline. It never writes, so a pod that is loading goes on past that."""
     started = moving_at = reached_at = logged_at = time.monotonic()
     verdict, reported = Verdict("progressing", "no answer from the cluster"), ""
@@ -29,10 +29,10 @@ async def until_settled(cluster: Cluster, look: Callable[[], Verdict], timeout: 
                 raise
         now = time.monotonic()
         moving_at = moving_at if verdict.state == "stuck" else now
-        if verdict.state in ("healthy", "failed") or now - moving_at > _STUCK_FOR:
+        if verdict.state in ("healthy", "failed") or now - moving_at > item.settle / SECOND:
             return verdict
-        if now - started > timeout / SECOND:
-            late = f"not ready after {format_duration(timeout)} ({verdict.reason}). Nothing was stopped: "
+        if now - started > item.timeout / SECOND:
+            late = f"not ready after {format_duration(item.timeout)} ({verdict.reason}). Nothing was stopped: "
             return Verdict(
                 "progressing", late + "run `pulumi up` again to go on waiting, or raise its timeout", verdict.task
             )

@@ -6,7 +6,19 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from modelyard.manifests.objects import OWN_PREFIX, RELEASE, Json, Key, is_workload, key_of, label
+from modelyard.cluster.gates import gate_of
+from modelyard.manifests.objects import (
+    HOLD_DATA,
+    OWN_PREFIX,
+    RELEASE,
+    Json,
+    Key,
+    annotation,
+    is_workload,
+    key_of,
+    label,
+    marked,
+)
 from modelyard.plan.names import Names
 from modelyard.project import StackFile
 from modelyard.stackfile.schema import KubernetesTarget, Stack
@@ -17,6 +29,7 @@ DIGEST, KEY_ID = f"{OWN_PREFIX}digest", f"{OWN_PREFIX}key"
 BACK_END, PROTECT, MODEL = f"{OWN_PREFIX}back-end", f"{OWN_PREFIX}protect", f"{OWN_PREFIX}model"
 WEIGHTS, WRITTEN, LAST_GOOD, FAILED = (f"{OWN_PREFIX}{name}" for name in ("weights", "written", "last-good", "failed"))
 BOOKKEEPING = (DIGEST, KEY_ID, WEIGHTS, WRITTEN, LAST_GOOD, FAILED, "pulumi.com/", "kubectl.kubernetes.io/last-applied")
+RETAIN = f"{OWN_PREFIX}retain"
 LAST = (2**31,)  # the step of a receipt
 
 
@@ -27,6 +40,9 @@ class Item:
     timeout: int = parse_duration("5m")
     attempts: int = 3
     may_surge: bool = False  # a run chooses its strategy
+    settle: int = parse_duration("20s")  # enough for a second try at a pull, or for another pod to give up its GPU
+    is_patch: bool = False  # some fields of an object that is not the stack's
+    is_awaited: bool = True
     is_locked: bool = False  # the control plane may not write it
 
     @cached_property
@@ -44,6 +60,7 @@ class Server:
 
     workload: Key
     url: str
+    ready_host: str  # which resolves while it can take a request
     gpus: int  # on each node
     nodes: int
     image_job: Json = field(repr=False)  # a pod template, which is placed as the model is
@@ -60,7 +77,20 @@ class Bundle:
 
     @property
     def services(self) -> dict[str, Item]:
-        return {name_of(item.manifest): item for item in self.items if is_workload(item.manifest)}
+        return {title_of(it.manifest): it for it in self.items if has_health(it.manifest) and not it.is_patch}
+
+
+def has_health(manifest: Json) -> bool:
+    return is_workload(manifest) or (bool(gate_of(manifest)) and manifest["kind"] != "ResourceQuota")
+
+
+def retained(manifest: Json, is_kept: bool = True) -> Json:
+    return marked(manifest, annotations={RETAIN: str(is_kept).lower()})
+
+
+def is_retained(manifest: Json) -> bool:
+    """It stays when it is no longer declared, and through a destroy."""
+    return said == "true" if (said := annotation(manifest, RETAIN)) else manifest["kind"] in HOLD_DATA
 
 
 def in_order(manifests: Iterable[Json]) -> list[Item]:
@@ -90,6 +120,8 @@ class Facts:
     assigns_users: bool = False  # as OpenShift does
     back_ends: Mapping[str, str] = field(default_factory=dict)  # of the models that it runs
     is_namespaced: Callable[[Json], bool | None] = lambda _: None
+    find: Callable[[Json], Json | None] = lambda _: None
+    is_complete: bool = False  # nothing may be left out for want of a network
 
 
 @dataclass(frozen=True)

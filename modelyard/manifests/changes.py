@@ -2,12 +2,24 @@
 
 from typing import Any
 
+from modelyard.cluster.gates import MIG_LAYOUT, VERSION
 from modelyard.differences import SECRET, Difference, differences
 from modelyard.manifests.bundle import BOOKKEEPING, name_of
-from modelyard.manifests.objects import Json, is_workload, pod_templates
+from modelyard.manifests.objects import Json, annotation, is_workload, pod_templates
 from modelyard.providers.cost import Cost
 from modelyard.providers.wire import dig
-from modelyard.report import Change
+from modelyard.report import Action, Change
+
+# By kind: what it does to the nodes, and the part of it that does so.
+_DISRUPTIVE = {
+    "MachineConfig": (Cost.REBOOTS, "spec"),
+    "SriovNetworkNodePolicy": (Cost.REBOOTS, "spec"),
+    "ImageDigestMirrorSet": (Cost.DRAINS, "spec"),
+    "ImageTagMirrorSet": (Cost.DRAINS, "spec"),
+    "ClusterPolicy": (Cost.DRAINS, "spec.driver"),
+    "NicClusterPolicy": (Cost.DRAINS, "spec.ofedDriver"),
+    "Node": (Cost.REBOOTS, f'{MIG_LAYOUT}"]'),
+}
 
 
 def form(item: Json) -> Json:
@@ -64,7 +76,21 @@ def cost_of(before: Json | None, after: Json | None) -> Cost:
 def change(before: Json | None, after: Json | None) -> Change:
     """One of them may be None."""
     either = after or before or {}
-    kind, name, cost = either["kind"].lower(), name_of(either), cost_of(before, after) if is_workload(either) else None
-    if before and after:
-        return Change(kind, name, "update", fields(before, after), cost)
-    return Change(kind, name, "create" if after else "delete", cost=cost)
+    differing = fields(before, after) if before and after else []
+    cost = cost_of(before, after) if is_workload(either) else None
+    action: Action = "update" if before and after else "create" if after else "delete"
+    return Change(
+        either["kind"].lower(), name_of(either), action, differing, _disruption(either, action, differing) or cost
+    )
+
+
+def _disruption(item: Json, action: Action, differing: list[Difference]) -> Cost | None:
+    """A first driver finds no work to move. A new version of its operator brings another driver."""
+    cost, parts = _DISRUPTIVE.get(item["kind"], (None, ""))
+    if action != "update":
+        is_felt = parts == "spec" or (item["kind"] == "Node" and action == "create" and MIG_LAYOUT in str(item))
+        return cost if is_felt else None
+    is_upgrade = annotation(item, VERSION).startswith(("gpu", "network")) and any(
+        VERSION in it.path for it in differing
+    )
+    return Cost.DRAINS if is_upgrade else cost if any(parts in it.path for it in differing) else None

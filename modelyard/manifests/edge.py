@@ -21,13 +21,13 @@ _FOR_NGINX = {
 }
 
 
-def bundle(given: Given, edge: Edge, urls: Mapping[str, str]) -> Bundle:
+def bundle(given: Given, edge: Edge, places: Mapping[str, tuple[str, str]]) -> Bundle:
     names, constraints = given.names, edge.placement if "placement" in edge.model_fields_set else []
     placed = placement.scheduling(constraints, ["edge", "placement"])
     secrets = files.secret_files(names, edge, given.secrets, given.hash_key, inside=f":{_INSIDE}", ping=f":{_PING}")
     objects = [
         parts.own_pull_secret(given, names.edge),
-        *_gate(given, edge, files.policy(names, given.stack, edge, urls), secrets["credentials"], placed),
+        *_gate(given, edge, files.policy(names, given.stack, edge, places), secrets["credentials"], placed),
         *_traefik(given, edge, secrets, placed),
         *_entrances(given, edge),
     ]

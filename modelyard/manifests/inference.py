@@ -30,12 +30,12 @@ def _model(given: Given, resolved: Resolved) -> tuple[list[Item], Server]:
     if not re.fullmatch(rf"[a-z].{{,{_LONGEST_NAME - 1}}}", name):
         cause = f"would be called {name}, which must start with a letter and have {_LONGEST_NAME} characters at most"
         raise Mistake(["models", resolved.name], f"{cause}. Rename it, and set `servedName`")
-    url = f"http://{model.host_of(name, settings)}"
+    url, ready_host = f"http://{model.host_of(name, settings)}", model.ready_host_of(name)
     if (back_end := given.facts.back_ends.get(name, site.apply_with)) == "manifests":
         workload, *others = model.objects(given, resolved)
     else:
         back_ends.check(given, resolved, back_end)
-        url += f":{settings.port}"
+        url, ready_host = f"{url}:{settings.port}", model.host_of(name, settings)
         workload, *others = (
             back_ends.from_chart(given, resolved) if back_end == "helm" else [back_ends.llm_service(given, resolved)]
         )
@@ -49,7 +49,7 @@ def _model(given: Given, resolved: Resolved) -> tuple[list[Item], Server]:
     may_surge = settings.overlap and workload["kind"] == "Deployment"
     # A second try could take as long as the first.
     main = Item(marked(workload, {MODEL: name}, notes), (1,), settings.timeout, attempts=1, may_surge=may_surge)
-    server = Server(key_of(workload), url, settings.gpus, settings.nodes, *prepared)
+    server = Server(key_of(workload), url, ready_host, settings.gpus, settings.nodes, *prepared)
     return [*map(Item, around), main], server
 
 

@@ -123,12 +123,12 @@ def _serving(model: Model) -> Json:
 def objects(given: Given, resolved: Resolved) -> list[Json]:
     """The workload comes first."""
     model, name, namespace = resolved.model, given.names.model(resolved.name), given.namespace
-    worker, port = _template(given, resolved), {"name": "http", "port": 80, "targetPort": "http"}
+    worker = _template(given, resolved)
     leader = copy.deepcopy(worker)
     leader["spec"]["containers"][0] |= _serving(model)
     if model.nodes == 1:
         workload = parts.deployment(name, namespace, leader, overlaps=False, progressDeadlineSeconds=_DAY)
-        return [workload, parts.service(name, namespace, {APP: name}, port)]
+        return [workload, *_services(name, model, namespace, {APP: name})]
 
     for template in (leader, worker):
         template["spec"]["containers"][0]["args"] += resolved.engine.group_arguments(
@@ -143,8 +143,20 @@ def objects(given: Given, resolved: Resolved) -> list[Json]:
     leaders = {APP: name, "leaderworkerset.sigs.k8s.io/worker-index": "0"}
     return [
         manifest(LEADER_WORKER_SET, "LeaderWorkerSet", name, namespace, spec=spec),
-        parts.service(host_of(name, model), namespace, leaders, port),
+        *_services(name, model, namespace, leaders),
     ]
+
+
+def _services(name: str, model: Model, namespace: str, selector: dict[str, str]) -> list[Json]:
+    """The first goes on sending to a draining pod while there is no other. The gate asks the second, which does not."""
+    return [
+        parts.service(host_of(name, model), namespace, selector, {"name": "http", "port": 80, "targetPort": "http"}),
+        manifest("v1", "Service", ready_host_of(name), namespace, spec={"selector": selector, "clusterIP": "None"}),
+    ]
+
+
+def ready_host_of(service: str) -> str:
+    return f"ready-{service}"
 
 
 def host_of(service: str, model: Model) -> str:

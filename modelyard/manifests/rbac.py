@@ -43,10 +43,8 @@ def _namespaces(given: Given, settings: ControlPlane) -> list[str]:
     return sorted({given.namespace, *(settings.rbac.namespaces or (app.home for app in given.stack.applications))})
 
 
-def may_write(given: Given, key: Key) -> bool:
+def may_write(given: Given, settings: ControlPlane, key: Key) -> bool:
     """Never its own grant."""
-    if not (settings := given.stack.control_plane):
-        return True
     is_inside = bool(key.namespace) and (
         settings.rbac.scope == "cluster" or key.namespace in _namespaces(given, settings)
     )
@@ -54,11 +52,14 @@ def may_write(given: Given, key: Key) -> bool:
     return is_inside and key.kind in _written(given, settings).get(key.group, []) and not is_its_grant
 
 
-def _rules(kinds: Kinds, verbs: list[str]) -> list[Json]:
-    def plural(kind: str) -> str:
-        return f"{kind[:-1]}ies" if kind.endswith("y") else f"{kind}es" if kind.endswith("s") else f"{kind}s"
+def plural(kind: str) -> str:
+    """Of the kinds that modelyard knows by name."""
+    word = kind.lower()
+    return f"{word[:-1]}ies" if word.endswith("y") else f"{word}es" if word.endswith("s") else f"{word}s"
 
-    return [_rule(group, [plural(kind.lower()) for kind in listed], verbs) for group, listed in kinds.items()]
+
+def _rules(kinds: Kinds, verbs: list[str]) -> list[Json]:
+    return [_rule(group, [*map(plural, listed)], verbs) for group, listed in kinds.items()]
 
 
 def _rule(group: str, resources: list[str], verbs: list[str]) -> Json:

@@ -4,7 +4,6 @@ import hmac
 import json
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlsplit
 
 from modelyard.charts.edge.files import gate
 from modelyard.plan import traefik
@@ -28,19 +27,22 @@ def release(names: Names, stack: Stack, edge: Edge, secrets: Secrets, hash_key: 
         "acme": bool(edge.tls.acme),
         "acmeAuthority": bool(edge.tls.acme and edge.tls.acme.ca_certificate),
     }
-    urls = {name: f"http://{names.model(name)}:{model.port}" for name, model in stack.models.items()}
-    files = {"policy": policy(names, stack, edge, urls), **secret_files(names, edge, secrets, hash_key)}
+    places = {name: (f"http://{names.model(name)}:{it.port}", names.model(name)) for name, it in stack.models.items()}
+    files = {"policy": policy(names, stack, edge, places), **secret_files(names, edge, secrets, hash_key)}
     return built_in("edge", names.edge, values).filled(files)
 
 
-def policy(names: Names, stack: Stack, edge: Edge, urls: Mapping[str, str]) -> bytes:
-    """All that the gate knows and that is not secret, so a diff can show it. `urls` are the models'."""
+def policy(names: Names, stack: Stack, edge: Edge, places: Mapping[str, tuple[str, str]]) -> bytes:
+    """All that the gate knows and that is not secret, so a diff can show it.
+
+    `places` has each model's URL, and a host that resolves only while it can take a request.
+    """
     served = {name: model.served_name or name for name, model in stack.models.items()}
-    by_route = {slug(name): url for name, url in urls.items()}
+    by_route = {slug(name): url for name, (url, _) in places.items()}
     console = stack.control_plane.host if stack.control_plane else None
     known = {
         "paths": traefik.INFERENCE_PATHS,
-        "models": {served[name]: {"host": urlsplit(urls[name]).hostname, "route": slug(name)} for name in stack.models},
+        "models": {served[name]: {"host": places[name][1], "route": slug(name)} for name in stack.models},
         "clients": {
             name: sorted({served[model] for model in (stack.models if client.models is None else client.models)})
             for name, client in edge.clients.items()

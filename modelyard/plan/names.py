@@ -40,6 +40,10 @@ class Names:
         return f"{self.edge}{self.joint}traefik"
 
     @property
+    def cluster(self) -> str:
+        return f"{slug(self.stack)}-cluster"
+
+    @property
     def applications(self) -> str:
         return f"{slug(self.stack)}-applications"
 
@@ -66,15 +70,21 @@ class Names:
 
     def is_reserved(self, name: str) -> bool:
         """Swarm's names are unique whatever their case."""
-        return f"{name.lower()}{self.joint}".startswith(
-            tuple(f"{own}{self.joint}" for own in (self.models, self.edge, self.control, self.applications))
-        )
+        return f"{name.lower()}{self.joint}".startswith(tuple(f"{own}{self.joint}" for own in self._own))
+
+    @property
+    def _own(self) -> list[str]:
+        return [self.models, self.edge, self.control, self.applications]
 
 
 class ClusterNames(Names):
     """On Kubernetes."""
 
     joint = "-"
+
+    @property
+    def _own(self) -> list[str]:
+        return [self.models, self.edge, self.control, self.cluster]
 
     def host_of(self, app: Application, service: str) -> str:
         return f"{service}.{app.home}.svc"

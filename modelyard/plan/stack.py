@@ -41,11 +41,12 @@ class Plan(Generic[R]):
     documents: dict[str, Document]  # by the model's service
     urls: dict[str, str]  # likewise
     control: R | None = None
+    cluster: R | None = None
     kept: Mapping[str, str] = field(default_factory=dict)  # live services that this run leaves alone, and their stacks
 
     @property
     def releases(self) -> list[R]:
-        return [self.models, *filter(None, [self.edge, self.control]), *self.applications.values()]
+        return [*filter(None, [self.cluster, self.models, self.edge, self.control]), *self.applications.values()]
 
     @property
     def notes(self) -> list[str]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pulumi
 
 from modelyard.components.control_plane import build_image
-from modelyard.components.kubernetes import Application, ControlPlane, Edge, Inference, Session
+from modelyard.components.kubernetes import Application, ControlPlane, Edge, GpuCluster, Inference, Session
 from modelyard.components.placeholders import Placeholders
 from modelyard.errors import ModelyardError
 from modelyard.kube import survey
@@ -22,7 +22,7 @@ from modelyard.plan.stack import Plan
 from modelyard.program.kubernetes_preflight import Preflight
 from modelyard.project import StackFile
 from modelyard.providers import outcomes, scope
-from modelyard.report import REPORT
+from modelyard.report import REPORT, Diff
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets.kubernetes import Kubernetes
 
@@ -36,6 +36,13 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     await session.guard.identity.future()
     due = _checked(preflight, session, hash_key)
 
+    if plan.cluster and plan.cluster.name in due:
+        cluster = GpuCluster(plan.cluster, session)
+        if problem := await cluster.deploy():
+            raise ModelyardError(
+                f"{problem}\nWhat comes after it was left as it is. The next `pulumi up` goes on from here."
+            )
+        session.foundation = cluster.last
     if plan.models.name in due:
         models = Inference(plan.models, session, stack.site, plan.documents, preflight.dropped_models, preflight.room)
         try:
@@ -76,13 +83,15 @@ def _checked(preflight: Preflight, session: Session, hash_key: str) -> set[str]:
     preflight.check_the_stack(hash_key)
     problems = {app.release: plan.problems[app.name] for app in apps if app.name in plan.problems}
     due = [bundle for bundle in plan.releases if not run or bundle.name in run.releases]
+    is_built_first = False
     for bundle in due:
         ignores_drift = any(app.release == bundle.name and app.drift_detection == "manifest" for app in apps)
         compared = compare_all(
             session.cluster, bundle, preflight.owned, ignores_drift=ignores_drift, as_server=bool(run)
         )
         session.compared |= {it.item.key: it for it in compared if not (run and it.item.is_locked)}
-        if obstacles := preflight.obstacles(bundle, compared):
+        is_built_first |= bundle is plan.cluster and any(it.change for it in compared)
+        if obstacles := preflight.obstacles(bundle, compared, is_built_first=is_built_first):
             problems[bundle.name] = "\n".join(obstacles)
     if not run and any(map(preflight.file.names.is_reserved, problems)):
         raise ModelyardError("\n".join([*problems.values(), "Nothing was written."]))
@@ -125,6 +134,9 @@ def _conclude(preflight: Preflight, session: Session) -> None:
             is_spent = survey.is_generation(preflight.file, live) and not survey.is_used(live, left_over)
             if label(live, RELEASE) in (run.releases if is_spent else run.prunes):
                 session.cluster.remove(live)
+    removals = [changes.change(live, None) for live in left_over]
+    if disruptive := [it for it in removals if it.cost and it.cost.disrupts_nodes]:
+        pulumi.warn("\n".join(Diff(disruptive).details()))
     if path := os.environ.get(REPORT):
-        found = [*session.changes, *(changes.change(live, None) for live in left_over)]
+        found = [*session.changes, *removals]
         Path(path).write_text(json.dumps([asdict(change) for change in found]))

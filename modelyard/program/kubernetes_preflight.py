@@ -6,6 +6,7 @@ from functools import cached_property
 
 import pulumi
 
+from modelyard.cluster import checks
 from modelyard.errors import ModelyardError
 from modelyard.kube import capacity, survey
 from modelyard.kube.client import Cluster, Objects
@@ -65,19 +66,36 @@ class Preflight:
         if is_a_persons and annotation(server, control_plane.STATE_LABEL) and dig(server, "status.readyReplicas"):
             raise control_plane.handed_over(self.file.names)
 
-    def obstacles(self, bundle: Bundle, compared: list[Comparison]) -> list[str]:
-        app = next((app for app in self.file.stack.applications if app.release == bundle.name), None)
-        found = [
-            f"{it.item.key}: {problem}." for it in compared if (problem := self._obstacle(it, bool(app and app.adopt)))
-        ]
-        return [*dict.fromkeys(found), *(self._for_the_models(compared) if bundle is self.plan.models else ())]
+    def obstacles(self, bundle: Bundle, compared: list[Comparison], *, is_built_first: bool) -> list[str]:
+        """`is_built_first` says that this run changes the cluster itself before it comes to the models."""
+        stack = self.file.stack
+        app = next((app for app in stack.applications if app.release == bundle.name), None)
+        section = stack.cluster if bundle is self.plan.cluster else None
+        adopts = bool((app and app.adopt) or (section and section.adopt))
+        found = [f"{it.item.key}: {problem}." for it in compared if (problem := self._obstacle(it, adopts))]
+        if section and not scope.current():
+            found = [*checks.obstacles(self.cluster, section, compared), *found]
+        if bundle is self.plan.models:
+            found += [*self._for_the_models(compared), *([] if is_built_first else self._without_room(compared))]
+        return list(dict.fromkeys(found))
 
     def _obstacle(self, found: Comparison, adopts: bool) -> str | None:
         key, holder = found.item.key, label(found.live, OWNER)
         if found.item.is_receipt and scope.current():
             return _beyond_the_grant(found.change) if found.change else None
-        if found.live and holder != owner_of(self.file) and (holder or not (adopts or key.kind == "Namespace")):
-            fix = "Remove that one" if holder else "Remove that one or, for an application, set `adopt: true`"
+        if found.item.is_patch and not found.live:
+            return found.lacks if key.kind == "Node" else None  # an operator may make it
+        if (
+            found.live
+            and not found.item.is_patch
+            and holder != owner_of(self.file)
+            and (holder or not (adopts or key.kind == "Namespace"))
+        ):
+            fix = (
+                "Remove that one"
+                if holder
+                else "Remove that one or, for an application or the cluster, set `adopt: true`"
+            )
             return f"it already exists and belongs to {f'the stack {holder}' if holder else 'someone else'}. {fix}"
         if not self.cluster.served(found.item.manifest["apiVersion"], key.kind) and not self._may_come(found):
             return found.lacks
@@ -94,7 +112,7 @@ class Preflight:
             if it.key.kind == "CustomResourceDefinition"
         ]
         is_defined = any((dig(it, "spec.group"), dig(it, "spec.names.kind")) == found.item.key[:2] for it in defined)
-        return is_defined or any(app.wave < wave for wave in waves for app in apps)
+        return is_defined or bool(self.file.stack.cluster) or any(app.wave < wave for wave in waves for app in apps)
 
     def _for_the_models(self, compared: list[Comparison]) -> Iterator[str]:
         site, namespace = self.file.stack.site, target_of(self.file).namespace
@@ -104,23 +122,21 @@ class Preflight:
         claim = manifest("v1", "PersistentVolumeClaim", str(site.weights_claim), namespace)
         if site.weights_claim and compared and key_of(claim) not in declared and not self.cluster.find(claim):
             yield f"{key_of(claim)}: does not exist. Create it, or correct site.weightsClaim."
-        models = {
-            it.item.key.name: it
-            for it in compared
-            if is_workload(it.item.manifest) and it.item.key.name in self.plan.documents
-        }
-        starting = [name for name, it in models.items() if it.restarts or not it.live]
-        leaving = [*starting, *(label(live, MODEL) for live in self.dropped_models)]
-        for name, found in models.items():
-            if (
-                problem := provenance.rewritten(
-                    self.plan.documents[name].release, dig(found.live, "metadata.annotations") or {}
-                )
-            ) or (
-                name in starting
-                and (problem := self.room.obstacle(self.plan.models.servers[name], site.gpu.resource, leaving))
-            ):
+        for name, found in self._models(compared).items():
+            marks = dig(found.live, "metadata.annotations") or {}
+            if problem := provenance.rewritten(self.plan.documents[name].release, marks):
                 yield f"{found.item.key}: {problem}"
+
+    def _models(self, compared: list[Comparison]) -> dict[str, Comparison]:
+        workloads = {server.workload for server in self.plan.models.servers.values()}
+        return {it.item.key.name: it for it in compared if it.item.key in workloads}
+
+    def _without_room(self, compared: list[Comparison]) -> Iterator[str]:
+        starting = [name for name, it in self._models(compared).items() if it.restarts or not it.live]
+        leaving = [*starting, *(label(live, MODEL) for live in self.dropped_models)]
+        for server in map(self.plan.models.servers.__getitem__, starting):
+            if problem := self.room.obstacle(server, self.file.stack.site.gpu.resource, leaving):
+                yield f"{server.workload}: {problem}"
 
 
 def _beyond_the_grant(change: Change) -> str:

@@ -6,13 +6,11 @@ import sys
 import sysconfig
 import tarfile
 import tempfile
-from collections.abc import Iterator
 from importlib import metadata
 from pathlib import Path
 
-from packaging.requirements import Requirement
-
 from modelyard.cache import cached
+from modelyard.distributions import installed_for
 from modelyard.sandbox import kubernetes
 from modelyard.sandbox.images import REGISTRY, Image, libraries_of, push, shell_layer, tar_entry
 from modelyard.sandbox.plugin import plugin
@@ -25,7 +23,7 @@ _COMMAND = b"#!/usr/local/bin/python3\nfrom modelyard.cli import main\n\nmain()\
 
 def publish(tag: str = "1") -> str:
     """Pushes it to the sandbox's registry, and returns its reference."""
-    packages = sorted(set(_needed("modelyard", "server")) - {"modelyard"})
+    packages = sorted(installed_for("modelyard", "server", without=_ONLY_FOR_THE_SANDBOX) - {"modelyard"})
     recipe = (sys.version, sys.base_prefix, programs(), [(name, metadata.version(name)) for name in packages])
     base = cached("server-layer", recipe, lambda folder: _write_base(folder, packages))
     with tempfile.TemporaryDirectory() as source:
@@ -44,14 +42,6 @@ def _cluster_layer() -> Path:
                 layer.add(path, f"usr/local/bin/{path.name}")
 
     return cached("server-cluster-layer", tools, write)
-
-
-def _needed(name: str, *extras: str) -> Iterator[str]:
-    yield name
-    for requirement in map(Requirement, metadata.requires(name) or []):
-        applies = not requirement.marker or any(requirement.marker.evaluate({"extra": it}) for it in ("", *extras))
-        if applies and requirement.name not in _ONLY_FOR_THE_SANDBOX:
-            yield from _needed(requirement.name, *requirement.extras)
 
 
 def _write_base(folder: Path, packages: list[str]) -> None:

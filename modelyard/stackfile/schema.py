@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, model_validator
 
 from modelyard.errors import suggest
 from modelyard.stackfile.applications import Application
+from modelyard.stackfile.cluster import Cluster
 from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.models import Model, ModelName
@@ -64,6 +65,8 @@ class Stack(Section):
         list[Application], BeforeValidator(lambda read: read, json_schema_input_type=list[Application] | str)
     ] = []
     """The entries of SwarmCLI CD's applications.yaml, or that file's path."""
+    cluster: Cluster | None = None
+    """Brings a GPU cluster up, before anything else is deployed."""
     control_plane: ControlPlane | None = None
 
     @model_validator(mode="before")
@@ -79,6 +82,13 @@ class Stack(Section):
         if len(targets) > 1:
             raise Mistake(["kubernetes"], "cannot be given with swarm. Remove that or, in an overlay, set it to null")
         check_keys(self.model_dump(by_alias=True, exclude_unset=True), targets.pop())
+        return self
+
+    @model_validator(mode="after")
+    def _hands_over_only_a_cluster(self) -> Self:
+        kept = {"models": self.models, "edge": self.edge, "controlPlane": self.control_plane}
+        for key in (key for key in kept if kept[key] and self.cluster and self.cluster.is_handed_over):
+            raise Mistake([key], "cannot go with handOver, as it needs the cluster first. Give it a stack of its own")
         return self
 
     @model_validator(mode="after")

@@ -10,6 +10,7 @@ from modelyard.stackfile.values import (
     Constraint,
     ExactVersion,
     Image,
+    Mirror,
     Namespace,
     ResourceName,
     SecretRef,
@@ -68,7 +69,7 @@ class Site(Section):
     weights_claim: ResourceName | None = None
     """A PersistentVolumeClaim that holds them instead."""
     hub: Hub = Hub()
-    mirror: Annotated[str, matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry, such as example.com/mirror")] = ""
+    mirror: Mirror = ""
     """Stands in for the registry of each model's image that the stack file does not name itself."""
     catalogs: list[Text] = []
     """Folders or URLs, searched before the built-in catalog."""

@@ -12,7 +12,7 @@ _ONLY_ON = {
         applications.*.allow.networks
     """,
     "kubernetes": """
-        site.weightsClaim site.configMap site.applyWith site.chartRepo site.chartVersions site.chartPath
+        cluster site.weightsClaim site.configMap site.applyWith site.chartRepo site.chartVersions site.chartPath
         site.chartValues site.serviceMonitor site.gpu.resource site.gpu.runtimeClass
         edge.expose edge.serviceType edge.ingressClass edge.annotations
         controlPlane.rbac controlPlane.storage

@@ -28,6 +28,7 @@ Constraint = Annotated[
 ObjectName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9_.-]*", "a name of letters, digits and _ . -")]
 Namespace = Annotated[str, matching(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", "up to 63 of a-z, 0-9 and '-'")]
 ResourceName = Annotated[str, matching(rf"{_HOST_PART}(\.{_HOST_PART})*", "a name of a-z, 0-9, '-' and '.'")]
+Mirror = Annotated[str, matching(r"[\w.-]+(:\d+)?(/[a-z0-9._-]+)*", "a registry, such as example.com/mirror")]
 ChartRepository = Annotated[
     str, matching(r"(https?|oci)://[^\s/@]+(/\S*)?", "an https:// or oci:// address, with no password in it")
 ]

@@ -98,6 +98,9 @@ class Target(ABC, Generic[R]):
     def changes(self, before: R | None, after: R | None) -> Iterable[Change]: ...
 
     @abstractmethod
+    def images(self, release: R) -> Iterable[str]: ...
+
+    @abstractmethod
     def secret_texts(self, release: R) -> Iterable[str]:
         """Those that came from its own files."""
 

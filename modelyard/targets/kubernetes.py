@@ -7,14 +7,26 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from modelyard.cluster.mirror import is_public
 from modelyard.doctor import Report
 from modelyard.doctor.kubernetes import examine
 from modelyard.history import Revision
 from modelyard.kube import records, resources, survey
 from modelyard.kube.client import Cluster, Refused, connect
 from modelyard.manifests import changes
-from modelyard.manifests.bundle import BOOKKEEPING, DIGEST, Bundle, Facts, Given, target_of, title_of
-from modelyard.manifests.objects import HOLD_DATA, OWNER, Json, annotation, filled, key_of, merged
+from modelyard.manifests.bundle import BOOKKEEPING, DIGEST, Bundle, Facts, Given, is_retained, target_of, title_of
+from modelyard.manifests.objects import (
+    OWNER,
+    Json,
+    annotation,
+    containers,
+    filled,
+    is_workload,
+    key_of,
+    maps_in,
+    merged,
+    pod_templates,
+)
 from modelyard.manifests.stack import build, owner_of
 from modelyard.plan.stack import Plan
 from modelyard.project import StackFile
@@ -22,6 +34,8 @@ from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets.base import COMPONENT, Target, Unit
 from modelyard.targets.kubernetes_look import ClusterLook
+
+_DRIVERS = {"driver": "-SYSTEM", "doca-driver": "-SYSTEM-amd64"}  # what an operator adds to their tags
 
 
 class Kubernetes(Target[Bundle]):
@@ -50,9 +64,21 @@ class Kubernetes(Target[Bundle]):
         )
         for key in old | new:
             if annotation(old.get(key), DIGEST) != annotation(new.get(key), DIGEST) and (
-                key in new or key.kind not in HOLD_DATA
+                key in new or not is_retained(old[key])
             ):
                 yield changes.change(old.get(key), new.get(key))
+
+    def images(self, release: Bundle) -> Iterator[str]:
+        """An operator's settings name an image in three parts, or whole in a variable."""
+        for item in (item.manifest for item in release.items if item.key.kind != "CustomResourceDefinition"):
+            yield from (it["image"] for pod in pod_templates(item) for it in containers(pod) if "image" in it)
+            for found in maps_in(item):
+                if all(isinstance(found.get(part), str) for part in ("repository", "image", "version")):
+                    joint = "@" if found["version"].startswith("sha256:") else ":"
+                    system = _DRIVERS.get(found["image"], "") if joint == ":" else ""
+                    yield f"{found['repository']}/{found['image']}{joint}{found['version']}{system}"
+                elif is_public(value := str(found.get("value"))) and ":" in value:
+                    yield value
 
     def secret_texts(self, release: Bundle) -> Iterator[str]:
         """A Secret also holds user names and ports, and hiding those everywhere would hide the text."""
@@ -71,8 +97,7 @@ class Kubernetes(Target[Bundle]):
         for unit in (unit for unit in units if unit.name in due and unit.release):
             yield (component := f"{COMPONENT}{unit.kind}::{unit.stack}")
             for item in (item for item in unit.release.items if not item.is_locked):
-                kind = resources.type_of(item.manifest["apiVersion"], item.key.kind)
-                yield f"{COMPONENT}{unit.kind}${kind}::{item.key.path}"
+                yield f"{COMPONENT}{unit.kind}${resources.type_of(item)}::{item.key.path}"
             children = {
                 it["urn"].split("::", 2)[2]: it.get("inputs", {})
                 for it in state
@@ -104,6 +129,7 @@ class Kubernetes(Target[Bundle]):
             (it.manifest["apiVersion"], it.key.kind, it.key.namespace)
             for bundle in releases
             for it in bundle.services.values()
+            if is_workload(it.manifest)
         }
 
         def watch(where: tuple[str, str, str]) -> None:

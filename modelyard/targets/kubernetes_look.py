@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from modelyard.errors import ModelyardError
-from modelyard.kube import capacity, health, pods, records, survey
+from modelyard.kube import capacity, health, pods, readiness, records, survey
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison, compare
-from modelyard.manifests.bundle import DIGEST, FAILED, Item, name_of, target_of, title_of
-from modelyard.manifests.objects import APP, RELEASE, Json, Key, annotation, condition, is_workload, key_of, label
+from modelyard.manifests.bundle import DIGEST, FAILED, Item, has_health, target_of, title_of
+from modelyard.manifests.objects import APP, RELEASE, Json, Key, annotation, condition, key_of, label
 from modelyard.project import StackFile
 from modelyard.providers.wire import dig
 from modelyard.targets.base import Divergence, Health, Look, Running, Unit
@@ -21,7 +21,7 @@ _compared: dict[Key, tuple[object, Comparison]] = {}  # a dry run is repeated on
 class ClusterLook(Look):
     def __init__(self, cluster: Cluster, file: StackFile, owned: dict[Key, Json]) -> None:
         self._cluster, self._file, self._owned = cluster, file, owned
-        self._workloads = {name_of(live): live for _, live in sorted(owned.items()) if is_workload(live)}
+        self._workloads = {title_of(live): live for _, live in sorted(owned.items()) if has_health(live)}
         self.running = {name: self._running(name, live) for name, live in self._workloads.items()}
         self.holdings = holdings = defaultdict[str, list[str]](list)
         for _, live in sorted(owned.items()):
@@ -30,7 +30,7 @@ class ClusterLook(Look):
                 holdings[label(live, RELEASE)].append(title_of(live))
 
     def _running(self, name: str, live: Json) -> Running:
-        verdict = health.judge(self._cluster, live)
+        verdict = readiness.judge(self._cluster, live)
         details = [
             verdict.reason,
             verdict.task and verdict.state != "healthy" and pods.error_of(self._cluster, verdict.task),
@@ -58,7 +58,7 @@ class ClusterLook(Look):
         )
 
     def _compare(self, unit: Unit, item: Item) -> Comparison:
-        live = self._owned.get(item.key)
+        live = self._cluster.find(item.manifest) if item.is_patch else self._owned.get(item.key)
         sides = [annotation(item.manifest, DIGEST), dig(live, "metadata.resourceVersion"), unit.ignores_drift]
         if (known := _compared.get(item.key)) and known[0] == sides:
             return known[1]

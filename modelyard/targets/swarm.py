@@ -56,6 +56,9 @@ class Swarm(Target[Release]):
     def changes(self, before: Release | None, after: Release | None) -> Iterable[Change]:
         return swarm_changes.changes(before or _NOTHING, after or _NOTHING)
 
+    def images(self, release: Release) -> Iterator[str]:
+        return (service.spec.image for service in release.services.values())
+
     def secret_texts(self, release: Release) -> Iterator[str]:
         if not self.file.names.is_reserved(release.name):
             yield from ((item.data or b"").decode("utf-8-sig", "replace") for item in release.secrets.values())

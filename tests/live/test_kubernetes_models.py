@@ -102,7 +102,7 @@ def test_every_pod_runs_as_an_arbitrary_user_under_the_restricted_standard_with_
     assert "refuses a host path" in site.modelyard("doctor", status=1)
 
     files = {"config.json": b"{}", "engine.py": (REPOSITORY / "tests/live/engine.py").read_bytes()}
-    with hub.Hub({hub.COMMIT: files}, ADDRESS) as mirror:
+    with hub.Hub(files, ADDRESS) as mirror:
         mirror.token = "hub-token"
         site.stack["site"] = {
             "weightsClaim": "weights",

@@ -1,0 +1,218 @@
+"""A cluster's objects as the files of an Argo CD repository."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from modelyard.catalog.schema import hash_of
+from modelyard.cluster import argocd, gate_job, gates, mirror
+from modelyard.cluster.waves import Wave
+from modelyard.manifests import parts
+from modelyard.manifests.bundle import Bundle, Given, Item, is_retained
+from modelyard.manifests.objects import Json, manifest, marked
+from modelyard.manifests.rbac import RBAC, plural
+from modelyard.plan.stack import Plan
+from modelyard.plan.weights_job import python_image
+from modelyard.stackfile.cluster import ArgoCd, Cluster
+from modelyard.stackfile.values import slug
+from modelyard.units import SECOND
+
+Files = dict[str, Json]
+_WAVE, _OPTIONS = "argocd.argoproj.io/sync-wave", "argocd.argoproj.io/sync-options"
+_GATES = "modelyard-gates"
+_FIRST_APPLICATIONS, _TENANTS = 100, 10000
+_NOT_A_TENANTS = {
+    "": ["ResourceQuota", "LimitRange"],
+    "networking.k8s.io": ["NetworkPolicy"],
+    RBAC: ["Role", "RoleBinding"],
+}
+
+
+@dataclass(frozen=True)
+class Export:
+    """One stack's."""
+
+    given: Given
+    cluster: Cluster
+    argo: ArgoCd
+    plan: Plan[Bundle]  # of all that Argo CD is to own
+
+    @property
+    def name(self) -> str:
+        return self.given.file.name
+
+    def waves(self) -> dict[str, list[Item]]:
+        items = sorted(self.plan.cluster.items if self.plan.cluster else [], key=lambda item: item.step)
+        return {
+            Wave(wave).name.lower(): list(found) for wave, found in itertools.groupby(items, lambda item: item.step[0])
+        }
+
+
+def files(exports: Sequence[Export]) -> Files:
+    """The base has what all the stacks share, and each overlay the rest of its own."""
+    each = {it.name: {wave: _in_order(items) for wave, items in it.waves().items()} for it in exports}
+    first, *others = each.values()
+    base = {
+        wave: {name: it for name, it in objects.items() if all(other.get(wave, {}).get(name) == it for other in others)}
+        for wave, objects in first.items()
+    }
+    base = {wave: objects for wave, objects in base.items() if objects}
+    found = _folder("cluster-config/base", {}, list(base))
+    for wave, objects in base.items():
+        found |= _folder(f"cluster-config/base/{wave}", objects)
+    for export in exports:
+        found |= _folder(f"overlays/{export.name}", {}, list(each[export.name]))
+        for wave, objects in each[export.name].items():
+            own = {name: it for name, it in objects.items() if name not in base.get(wave, {})}
+            found |= _folder(
+                f"overlays/{export.name}/{wave}", own, [f"../../../cluster-config/base/{wave}"] * (wave in base)
+            )
+        for name, bundle in export.plan.applications.items():
+            found |= _folder(f"applications/{export.name}/{name}", _in_order(bundle.items))
+        found |= _for_argo_cd(export)
+    return found
+
+
+def _folder(path: str, objects: Files, others: Sequence[str] = ()) -> Files:
+    listing = {
+        "apiVersion": "kustomize.config.k8s.io/v1beta1",
+        "kind": "Kustomization",
+        "resources": [*others, *objects],
+    }
+    return {f"{path}/{name}": content for name, content in ({"kustomization.yaml": listing} | objects).items()}
+
+
+def _in_order(items: Sequence[Item]) -> Files:
+    """Its own steps become its own waves. What is patched or retained is never Argo CD's to delete."""
+    steps, found = sorted({item.step for item in items}), {}
+    for item in items:
+        options = ["Prune=false", "Delete=false"] * (item.is_patch or is_retained(item.manifest)) + [
+            "Validate=false"
+        ] * item.is_patch
+        notes = {_WAVE: str(steps.index(item.step))} | ({_OPTIONS: ",".join(options)} if options else {})
+        notes |= {gates.EXPORTED: _version(item)} if gates.gate_of(item.manifest) else {}
+        name = slug(f"{item.key.kind} {item.key.path}")
+        name += f"-{hash_of(item.key)[-6:]}" if f"{name}.yaml" in found else ""
+        found[f"{name}.yaml"] = marked(item.manifest, annotations=notes)
+    return found
+
+
+def _for_argo_cd(export: Export) -> Files:
+    cluster, argo, folder = export.cluster, export.argo, f"argocd/{export.name}"
+    children, found = dict[str, Json](), dict[str, Json]()
+
+    def child(name: str, path: str, wave: int) -> None:
+        children[f"{name}.yaml"] = marked(argocd.application(cluster, argo, name, path), annotations={_WAVE: str(wave)})
+
+    for wave, items in export.waves().items():
+        child(f"cluster-{wave}", f"overlays/{export.name}/{wave}", Wave[wave.upper()])
+        if gated := [item for item in items if gates.gate_of(item.manifest)]:
+            child(f"gate-{wave}", f"{folder}/gates/{wave}", Wave[wave.upper()])
+            found |= _folder(f"{folder}/gates/{wave}", {"job.yaml": _gate_job(export, wave, gated)})
+    child("gates", f"{folder}/gates/program", -1)
+    found |= _folder(f"{folder}/gates/program", _in_order([Item(it) for it in _gate_program(export)]))
+    for app in export.given.stack.applications:
+        name = f"app-{slug(app.name)}"
+        child(name, f"applications/{export.name}/{app.name}", _FIRST_APPLICATIONS + _rank(export, app.wave))
+        children[f"{name}.yaml"]["spec"]["destination"]["namespace"] = app.home
+        children[f"{name}.yaml"]["spec"]["syncPolicy"]["syncOptions"].append("CreateNamespace=true")
+    children |= {f"{slug(it['kind'])}-{it['metadata']['name']}.yaml": it for it in _tenants(export)}
+    first = [it for it in argocd.first_steps(export.given, cluster, argo, None) if it.key.kind != "Secret"]
+    return found | _folder(f"{folder}/children", children) | _folder(f"{folder}/root", _in_order(first))
+
+
+def _rank(export: Export, wave: int) -> int:
+    return sorted({app.wave for app in export.given.stack.applications}).index(wave)
+
+
+def _tenants(export: Export) -> Iterator[Json]:
+    """Each folder under tenants/NAME is an application, which can reach nothing but that namespace."""
+    argo, home = export.argo, argocd.home(export.cluster)
+    for name, tenant in export.cluster.tenants.items():
+        repository, place = tenant.repo_url or argo.repo_url, {"server": argocd.HERE, "namespace": name}
+        revision, folders = ("HEAD", "*") if tenant.repo_url else (argo.revision, f"tenants/{name}/*")
+        forbidden = [{"group": group, "kind": kind} for group, kinds in _NOT_A_TENANTS.items() for kind in kinds]
+        limits = {"sourceRepos": [repository], "destinations": [place], "namespaceResourceBlacklist": forbidden}
+        source = {"repoURL": repository, "targetRevision": revision, "path": "{{.path.path}}"}
+        each = {
+            "project": f"tenant-{name}",
+            "source": source,
+            "destination": place,
+            "syncPolicy": {"automated": {"selfHeal": True}},
+        }
+        spec = {
+            "goTemplate": True,
+            "generators": [{"git": {"repoURL": repository, "revision": revision, "directories": [{"path": folders}]}}],
+            "template": {"metadata": {"name": f"tenant-{name}.{{{{.path.basenameNormalized}}}}"}, "spec": each},
+            "syncPolicy": {"preserveResourcesOnDeletion": tenant.retain},
+        }
+        for offset, (kind, body) in enumerate([("AppProject", limits), ("ApplicationSet", spec)]):
+            yield marked(
+                manifest(argocd.ARGO, kind, f"tenant-{name}", home, spec=body),
+                annotations={_WAVE: str(_TENANTS + offset)},
+            )
+
+
+def _gate_program(export: Export) -> Iterator[Json]:
+    home = argocd.home(export.cluster)
+    yield manifest(
+        "v1",
+        "ConfigMap",
+        _GATES,
+        home,
+        data={Path(it.__file__ or "").name: Path(it.__file__ or "").read_text() for it in (gates, gate_job)},
+    )
+    yield manifest("v1", "ServiceAccount", _GATES, home)
+    groups = sorted(
+        {kind.partition(".")[2] for kind in gates.GATES} - {""} | {"apiextensions.k8s.io", "k8s.cni.cncf.io"}
+    )
+    rules = [
+        {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]},
+        {"apiGroups": [""], "resources": ["nodes", "resourcequotas"], "verbs": ["get", "list"]},
+        {"apiGroups": ["operators.coreos.com"], "resources": ["installplans"], "verbs": ["patch"]},
+    ]
+    yield manifest(f"{RBAC}/v1", "ClusterRole", _GATES, rules=rules)
+    account = {"kind": "ServiceAccount", "name": _GATES, "namespace": home}
+    yield manifest(
+        f"{RBAC}/v1",
+        "ClusterRoleBinding",
+        _GATES,
+        roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": _GATES},
+        subjects=[account],
+    )
+
+
+def _gate_job(export: Export, wave: str, items: Sequence[Item]) -> Json:
+    """Argo CD sees neither a CSV nor a node pool. This does, and its name changes with what it waits for."""
+    image, gap = python_image(export.given.stack), export.cluster.mirror
+    command = [
+        "python3",
+        "-m",
+        gate_job.__name__,
+        str(export.cluster.settle // SECOND),
+        *(f"{_path(it)}={_version(it)}" for it in items),
+    ]
+    main = parts.container(
+        "gate",
+        mirror.in_mirror(image, gap.registry) if gap else image,
+        command,
+        {"/code/modelyard/cluster": "code"},
+        workingDir="/code",
+    )
+    settings = {"serviceAccountName": _GATES, "automountServiceAccountToken": True, "restartPolicy": "OnFailure"}
+    template = parts.pod(export.given, _GATES, {}, main, {"code": {"configMap": {"name": _GATES}}}, **settings)
+    del template["spec"]["imagePullSecrets"]
+    spec = {"template": template, "backoffLimit": 100}
+    name = f"{_GATES}-{wave}-{hash_of(spec)[-8:]}"
+    return manifest("batch/v1", "Job", name, argocd.home(export.cluster), spec=spec)
+
+
+def _version(item: Item) -> str:
+    return hash_of(item.manifest)[-12:]
+
+
+def _path(item: Item) -> str:
+    key = item.key
+    root = f"/{'apis' if key.group else 'api'}/{item.manifest['apiVersion']}"
+    return root + (key.namespace and f"/namespaces/{key.namespace}") + f"/{plural(key.kind)}/{key.name}"

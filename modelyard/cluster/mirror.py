@@ -1,0 +1,127 @@
+"""The air gap: trust in the mirror, its mirror sets and catalogs, and where each image is found in it."""
+
+import base64
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from cryptography import x509
+
+from modelyard.cluster.waves import Wave, patch, steps
+from modelyard.errors import ModelyardError
+from modelyard.manifests import parts
+from modelyard.manifests.bundle import Given, Item, retained
+from modelyard.manifests.objects import Json, containers, manifest, pod_templates
+from modelyard.plan import logins
+from modelyard.plan.edge import as_pem
+from modelyard.providers.images import registry_of
+from modelyard.providers.wire import dig
+from modelyard.stackfile.cluster import AirGap, Cluster
+from modelyard.validation import KeyPath, Mistake
+
+CONFIG, SETTINGS, MARKETPLACE = "config.openshift.io/v1", "openshift-config", "openshift-marketplace"
+PUBLIC = [
+    *("docker.io", "gcr.io", "ghcr.io", "mcr.microsoft.com", "nvcr.io", "public.ecr.aws", "quay.io", "registry.k8s.io"),
+    *("registry.access.redhat.com", "registry.connect.redhat.com", "registry.redhat.io"),
+]
+_NAME = "modelyard-mirror"
+_REFERENCE = re.compile(rf"({'|'.join(map(re.escape, PUBLIC))})/[\w./:@-]+")
+
+
+def in_mirror(image: str, registry: str) -> str:
+    """Under its own path, as oc-mirror puts it. An image of a private registry stays where it is."""
+    if (host := registry_of(image)) not in PUBLIC:
+        return image
+    path = image.removeprefix("index.").removeprefix(f"{host}/")
+    return f"{registry}/{path if '/' in path or host != 'docker.io' else f'library/{path}'}"
+
+
+def mirrored(item: Json, registry: str) -> Json:
+    """Operators also name images in their settings and variables."""
+
+    def inside(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: inside(child) for key, child in value.items()}
+        if isinstance(value, list):
+            return [inside(child) for child in value]
+        return f"{registry}/{value.partition('/')[2]}" if isinstance(value, str) and is_public(value) else value
+
+    copy: Json = json.loads(json.dumps(item))
+    for container in (it for template in pod_templates(copy) for it in containers(template) if "image" in it):
+        container["image"] = in_mirror(container["image"], registry)
+    return dict(inside(copy))
+
+
+def is_public(text: str) -> bool:
+    return bool(_REFERENCE.fullmatch(text))
+
+
+def index_of(catalog: str, cluster: Cluster) -> str:
+    return f"registry.redhat.io/redhat/{catalog}-operator-index:v{cluster.version}"
+
+
+def source_of(catalog: str, cluster: Cluster) -> str:
+    """`catalog` is redhat or certified. A mirrored one has the name that oc-mirror gives it."""
+    return (
+        f"cs-{catalog}-operator-index-v{cluster.version.replace('.', '-')}"
+        if cluster.mirror
+        else f"{catalog}-operators"
+    )
+
+
+def certificate(given: Given, path: str, where: KeyPath) -> str:
+    try:
+        text = as_pem(given.file.files().text(path).strip())
+        x509.load_pem_x509_certificates(text.encode())
+    except ModelyardError as error:
+        raise Mistake(where, str(error)) from None
+    except ValueError:
+        raise Mistake(where, f"{path} is not a certificate. Give PEM that starts with BEGIN CERTIFICATE") from None
+    if "PRIVATE KEY" in text:
+        raise Mistake(where, f"{path} also holds a private key, which would be published. Take that out")
+    return text
+
+
+def items(given: Given, cluster: Cluster, gap: AirGap) -> Iterator[Item]:
+    """A digest's mirror set does not redirect a tag, and drivers are pulled by tag."""
+    rules = [{"source": host, "mirrors": [gap.registry], "mirrorSourcePolicy": "NeverContactSource"} for host in PUBLIC]
+    sets = [
+        manifest(CONFIG, f"Image{by}MirrorSet", _NAME, spec={f"image{by}Mirrors": rules}) for by in ("Digest", "Tag")
+    ]
+    hub = patch(manifest(CONFIG, "OperatorHub", "cluster", spec={"disableAllDefaultSources": True}))
+    holders, named = _trust(given, gap)
+    yield from steps(Wave.TRUST, holders, [*named, *_pull_secret(given, gap), *sets, hub])
+    catalogs = [
+        manifest(
+            *("operators.coreos.com/v1alpha1", "CatalogSource", source_of(catalog, cluster), MARKETPLACE),
+            spec={"sourceType": "grpc", "image": index_of(catalog, cluster)},
+        )
+        for catalog in ("redhat", "certified")
+    ]
+    yield from steps(Wave.CATALOGS, catalogs)
+
+
+def _trust(given: Given, gap: AirGap) -> tuple[list[Item], list[Item]]:
+    """A cluster names one ConfigMap of authorities. Where it has one, this authority joins the others there."""
+    if not gap.ca_certificate:
+        return [], []
+    pem = certificate(given, gap.ca_certificate, ["cluster", "mirror", "caCertificate"])
+    settings, data = manifest(CONFIG, "Image", "cluster"), {gap.registry.partition("/")[0].replace(":", ".."): pem}
+    if (name := dig(given.facts.find(settings), "spec.additionalTrustedCA.name") or _NAME) != _NAME:
+        return [patch(manifest("v1", "ConfigMap", name, SETTINGS, data=data))], []
+    return [Item(manifest("v1", "ConfigMap", name, SETTINGS, data=data))], [
+        patch(settings | {"spec": {"additionalTrustedCA": {"name": name}}})
+    ]
+
+
+def _pull_secret(given: Given, gap: AirGap) -> Iterator[Item]:
+    """The cluster's own logins are in the same value, so they are written again, and it is never taken out."""
+    host = gap.registry.partition("/")[0]
+    if login := logins.of_stack(given.stack, given.secrets).get(host):
+        live = given.facts.find(manifest("v1", "Secret", "pull-secret", SETTINGS)) or {}
+        config = json.loads(base64.b64decode(live.get("data", {}).get(".dockerconfigjson", "")) or "{}")
+        auth = base64.b64encode(f"{login['username']}:{login['password']}".encode()).decode()
+        config["auths"] = config.get("auths", {}) | {host: {"auth": auth}}
+        data = {".dockerconfigjson": json.dumps(config, sort_keys=True).encode()}
+        yield patch(retained(parts.secret("pull-secret", SETTINGS, data, parts.LOGINS)))

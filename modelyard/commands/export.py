@@ -1,0 +1,85 @@
+"""`export gitops`: stacks as a repository for Argo CD."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+
+from modelyard import project
+from modelyard.cluster import argocd
+from modelyard.cluster.export import Export, files
+from modelyard.errors import ModelyardError
+from modelyard.manifests.bundle import Bundle, Facts, Given
+from modelyard.manifests.stack import unsealed
+from modelyard.project import StackFile
+
+_FOLDERS = ("cluster-config", "overlays", "applications", "argocd")
+_HEADER = "# Written by `modelyard export gitops`. Change the stack file, and export again.\n"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """Go reads more words as numbers and booleans than Python does."""
+        is_a_word = data[:1].isalpha() and len(data) > 1
+        return self.represent_scalar("tag:yaml.org,2002:str", data, "|" if "\n" in data else None if is_a_word else "'")
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def gitops(root: Path, names: Sequence[str], folder: Path) -> list[str]:
+    """Stacks that the folder has already are written again, since they share its base. Returns what to know."""
+    earlier = [path.name for path in folder.glob("overlays/*") if path.name in project.stack_names(root)]
+    exports, notes = zip(*(_export(project.load(root, name)) for name in sorted({*names, *earlier})), strict=True)
+    present = [path for name in _FOLDERS for path in (folder / name).rglob("*") if path.is_file()]
+    try:
+        if foreign := [
+            path for path in present if not path.read_bytes().lstrip(b"\xef\xbb\xbf").startswith(_HEADER[:20].encode())
+        ]:
+            raise ModelyardError(
+                f"{foreign[0]}: is not from an export, and would be lost. Move it, or choose another folder."
+            )
+        for name in _FOLDERS:
+            shutil.rmtree(folder / name, ignore_errors=True)
+        for name, content in files(exports).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            plain = json.loads(json.dumps(content))
+            (folder / name).write_text(_HEADER + yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=120))
+    except OSError as error:
+        raise ModelyardError(f"{error.filename}: cannot be written: {error.strerror}. Choose another folder.") from None
+    return [note for found in notes for note in found]
+
+
+def _export(file: StackFile) -> tuple[Export, list[str]]:
+    if not (cluster := file.stack.cluster) or not (argo := cluster.argocd):
+        fix = "Add `cluster.argocd: {repoURL: URL}`, with the repository that it will read"
+        raise ModelyardError(f"Stack '{file.name}' has no cluster for Argo CD. {fix}.")
+    given = Given(file, file.stand_ins(), "no key", Facts(assigns_users=cluster.is_openshift, is_complete=True))
+    plan = unsealed(given)
+    if plan.problems:
+        raise ModelyardError("\n".join(plan.problems.values()))
+    bundles = [*filter(None, [plan.cluster]), *plan.applications.values()]
+    secrets = [str(item.key) for bundle in bundles for item in bundle.items if item.key.kind == "Secret"]
+    notes = (
+        []
+        if argo.hand_over
+        else [f"{file.name}: {secret} is left out. Create it yourself, or set handOver." for secret in secrets]
+    )
+    if cluster.oauth and not argo.hand_over:
+        notes.append(f"{file.name}: Argo CD will replace the cluster's identity providers. List all, or set handOver.")
+    if file.stack.models or file.stack.edge or file.stack.control_plane:
+        notes.append(f"{file.name}: its models, edge and control plane are left out. They stay with `up`.")
+
+    def for_argo(bundle: Bundle) -> Bundle:
+        return replace(bundle, items=[item for item in bundle.items if not argocd.stays_with_up(given, bundle, item)])
+
+    applications = {name: for_argo(bundle) for name, bundle in plan.applications.items()}
+    return Export(
+        given, cluster, argo, replace(plan, cluster=plan.cluster and for_argo(plan.cluster), applications=applications)
+    ), notes

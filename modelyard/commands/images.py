@@ -1,0 +1,132 @@
+"""`images`: all that has to cross an air gap for a stack."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from importlib import metadata
+from typing import Any
+
+from modelyard import targets
+from modelyard.cluster import charts, mirror, olm, versions
+from modelyard.distributions import installed_for
+from modelyard.errors import ModelyardError
+from modelyard.kube import PLUGIN_VERSION
+from modelyard.plan.stack import Plan, resolve_model
+from modelyard.plan.weights_job import python_image
+from modelyard.project import StackFile
+from modelyard.providers.images import familiar, registry_of
+from modelyard.stackfile.cluster import Cluster
+
+PULUMI_CLI = "3.125.0"
+
+
+@dataclass(frozen=True, order=True)
+class Need:
+    kind: str  # image, operator, chart, model, tool or wheel
+    name: str  # where the stack will look for it
+    source: str  # where it is to be copied from
+
+
+def needs(file: StackFile, system: str | None = None) -> tuple[list[Need], list[str]]:
+    """And what could not be found out."""
+    cluster, origin = file.stack.cluster, _without_mirrors(file)
+    plan = targets.offline(origin)
+    if plan.problems:
+        raise ModelyardError("\n".join(plan.problems.values()))
+    found = [*_images(file, origin, plan), *_charts(file), *_models(file, plan), *_own(file)]
+    notes = [note for note in plan.notes if note.startswith("The chart")]
+    if cluster and cluster.is_openshift:
+        found += _operators(cluster)
+    if system:
+        found = [
+            Need(it.kind, *(name.replace("-SYSTEM", f"-{system}") for name in (it.name, it.source))) for it in found
+        ]
+    elif any("-SYSTEM" in need.name for need in found):
+        notes.append("A driver's tag names the nodes' system. Give --node-system, such as ubuntu24.04 or rhel9.6.")
+    return sorted(set(found)), notes
+
+
+def _without_mirrors(file: StackFile) -> StackFile:
+    stack = file.stack
+    cluster = stack.cluster and stack.cluster.model_copy(update={"mirror": None})
+    return replace(
+        file, stack=stack.model_copy(update={"site": stack.site.model_copy(update={"mirror": ""}), "cluster": cluster})
+    )
+
+
+def _images(file: StackFile, origin: StackFile, plan: Plan[Any]) -> Iterator[Need]:
+    stack, target = file.stack, targets.of(origin)
+    sources = {image for release in plan.releases for image in target.images(release)}
+    has_jobs = any(it.release.folder for it in plan.documents.values()) or (stack.cluster and stack.cluster.argocd)
+    sources |= {python_image(stack)} if has_jobs else set()
+    engines = {
+        it.release.model.image: resolve_model(file, it.release.name).model.image for it in plan.documents.values()
+    }
+    gap = stack.cluster and stack.cluster.mirror
+    for source in sources:
+        name = engines.get(source) or source
+        yield Need("image", mirror.in_mirror(name, gap.registry) if gap else name, _in_full(source))
+
+
+def _in_full(image: str) -> str:
+    return mirror.in_mirror(familiar(image), "docker.io") if registry_of(image) == "docker.io" else image
+
+
+def _operators(cluster: Cluster) -> Iterator[Need]:
+    """A bundle names its own images, and oc-mirror copies those with it."""
+    for name, version in versions.of_operators(cluster).items():
+        package = olm.PACKAGES[name]
+        source = mirror.index_of(package.catalog, cluster)
+        index = mirror.in_mirror(source, cluster.mirror.registry) if cluster.mirror else source
+        title = f"{package.name} {olm.channel_of(cluster, name, version)} {version}"
+        yield Need("operator", f"{index} {title}", f"{source} {title}")
+
+
+def _charts(file: StackFile) -> Iterator[Need]:
+    stack, site = file.stack, file.stack.site
+    if stack.cluster and not stack.cluster.is_openshift:
+        for chart in (charts.chart_of(stack.cluster, *it) for it in versions.of_operators(stack.cluster).items()):
+            yield from (
+                [] if chart.folder else [Need("chart", str(chart), str(replace(chart, repository=charts.REPOSITORY)))]
+            )
+    named = [f"{it.repo}/{it.name}:{it.version}" for app in stack.applications if (it := app.source.chart) and it.repo]
+    named += [
+        f"{site.chart_repo}/{engine}:{version}" for engine, version in site.chart_versions.items() if site.chart_repo
+    ]
+    yield from (Need("chart", name, name) for name in named)
+
+
+def _models(file: StackFile, plan: Plan[Any]) -> Iterator[Need]:
+    for resolved in (it.release for it in plan.documents.values()):
+        if resolved.origin and resolved.is_fetched:
+            name = f"{resolved.origin.source.repository}@{resolved.origin.source.revision}"
+            yield Need("model", " ".join([name, *resolved.model.files]), name)
+            yield from (
+                Need("model", f"{name} {file}", extra.url) for file, extra in resolved.origin.source.extras.items()
+            )
+
+
+def _own(file: StackFile) -> Iterator[Need]:
+    tools = [f"pulumi {PULUMI_CLI} or later"]
+    if file.stack.kubernetes:
+        tools += [f"pulumi-resource-kubernetes {PLUGIN_VERSION}", "helm 4", "kustomize 5"]
+    wheels = [f"{name}=={metadata.version(name)}" for name in installed_for("modelyard")]
+    yield from (Need(kind, name, name) for kind, names in [("tool", tools), ("wheel", wheels)] for name in names)
+
+
+def as_oc_mirror(found: list[Need]) -> dict[str, Any]:
+    """For its version 2."""
+    catalogs: dict[str, list[dict[str, Any]]] = {}
+    for index, package, channel, version in (need.source.split() for need in found if need.kind == "operator"):
+        pin = {"minVersion": version, "maxVersion": version} if version.count(".") > 1 else {}
+        catalogs.setdefault(index, []).append(
+            {"name": package, "defaultChannel": channel, "channels": [{"name": channel, **pin}]}
+        )
+    content = {
+        "operators": [{"catalog": index, "packages": packages} for index, packages in catalogs.items()],
+        "additionalImages": [{"name": source} for source in sorted({it.source for it in found if it.kind == "image"})],
+    }
+    return {
+        "apiVersion": "mirror.openshift.io/v2alpha1",
+        "kind": "ImageSetConfiguration",
+        "mirror": {k: v for k, v in content.items() if v},
+    }

@@ -1,0 +1,291 @@
+"""The `cluster:` section."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from modelyard.errors import suggest
+from modelyard.stackfile.applications import OneOrMore, RepositoryUrl
+from modelyard.stackfile.values import AbsolutePath, Mirror, Namespace, ResourceName, SecretRef, Url
+from modelyard.units import Duration, Size, parse_duration, parse_size
+from modelyard.validation import Mistake, Section, Text, matching
+
+Count = Annotated[int, Field(ge=0, le=10**6)]
+Version = Annotated[str, matching(r"\d+(\.\d+){1,2}(-\d+)?", "a version, such as 26.3.3")]
+DeviceName = Annotated[str, matching(r"[A-Za-z0-9_]+", "a name of letters, digits and _")]
+MigProfile = Annotated[str, matching(r"\dg\.\d+gb", "a MIG profile, such as 1g.10gb")]
+Word = Annotated[str, matching(r"\S+", "one word, with no space in it")]
+Folder = Annotated[str, matching(r"\.|\w[\w.-]*(/\w[\w.-]*)*", "a folder of the repository")]
+Revision = Annotated[str, matching(r"\w[\w./@+-]*", "a branch, a tag or a commit")]
+WaveName = Literal["trust", "operators", "configuration", "tenants"]
+
+
+class AirGap(Section):
+    registry: Mirror
+    """What oc-mirror, or anything else, has copied the images to, each under its own path."""
+    ca_certificate: Text | None = None
+    """A PEM file of the project."""
+    charts: Annotated[str, matching(r"(https|oci)://\S+", "an https:// or oci:// address")] | None = None
+    """Default: oci://REGISTRY/charts."""
+
+
+class Operator(Section):
+    version: Version | None = None
+    """Default: the one that is known to be good on cluster.version."""
+    channel: Word | None = None
+    chart: Text | None = None
+    """A folder of the project, in place of NVIDIA's Helm repository."""
+    values: dict[str, Any] = {}
+    """For its Helm chart."""
+
+
+class Operators(Section):
+    gpu: Operator = Operator()
+    network: Operator = Operator()
+    nfd: Operator = Operator()
+    sriov: Operator = Operator()
+    gitops: Operator = Operator()
+
+
+class Slices(Section):
+    replicas: Annotated[int, Field(ge=2, le=1000)]
+    nodes: list[ResourceName] = []
+    """Default: those that no other entry names."""
+    resource: Annotated[str, matching(r"nvidia\.com/(gpu|mig-\dg\.\d+gb)", "nvidia.com/gpu or a MIG kind")] = (
+        "nvidia.com/gpu"
+    )
+    rename: bool = True
+    """Offers them as RESOURCE.shared, so that nobody takes a slice for a whole card."""
+
+
+class Mig(Section):
+    strategy: Literal["single", "mixed"] = "mixed"
+    nodes: Annotated[dict[ResourceName, ResourceName], Field(min_length=1)]
+    """Each node's layout: one of NVIDIA's, such as all-1g.10gb, or of `layouts`."""
+    layouts: dict[ResourceName, dict[MigProfile, Count]] = {}
+
+    @model_validator(mode="after")
+    def _names_real_layouts(self) -> Self:
+        for node, layout in self.nodes.items():
+            if self.layouts and layout not in (*self.layouts, "all-disabled"):
+                raise Mistake(["nodes", node], f"your own `layouts` replace NVIDIA's. {suggest(layout, self.layouts)}")
+            if not self.layouts and not layout.startswith("all-"):
+                raise Mistake(
+                    ["nodes", node], "expected one of NVIDIA's layouts, such as all-1g.10gb. Or add it to `layouts`"
+                )
+        return self
+
+
+class Gpus(Section):
+    driver: Annotated[str, matching(r"host|\d+(\.\d+){1,2}", "a version such as 580.126.20, or host")] | None = None
+    """Default: the operator's own."""
+    time_slicing: dict[ResourceName, Slices] = {}
+    mig: Mig | None = None
+
+    @model_validator(mode="after")
+    def _gives_each_node_one_profile(self) -> Self:
+        taken: dict[str, str] = {}
+        for name, slices in self.time_slicing.items():
+            for node in slices.nodes or ["the other nodes"]:
+                if taken.setdefault(node, name) != name:
+                    raise Mistake(["timeSlicing", name], f"is for {node}, and so is '{taken[node]}'. Keep one")
+        return self
+
+
+class Functions(Section):
+    """Virtual functions of a NIC."""
+
+    interfaces: Annotated[OneOrMore, Field(min_length=1)]
+    count: Annotated[int, Field(ge=1, le=256)]
+    nodes: dict[Text, Text] = {"feature.node.kubernetes.io/pci-15b3.present": "true"}
+    """By their labels."""
+    rdma: bool = False
+    driver: Literal["netdevice", "vfio-pci"] = "netdevice"
+    mtu: Annotated[int, Field(ge=576, le=65520)] | None = None
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.rdma and self.driver == "vfio-pci":
+            raise Mistake(["rdma"], "does not work with vfio-pci. Use netdevice")
+        return self
+
+
+class Attachment(Section):
+    sriov: DeviceName | None = None
+    vlan: Annotated[int, Field(ge=0, le=4094)] | None = None
+    ipam: dict[str, Any] = {}
+    cni: dict[str, Any] = {}
+    """A whole CNI configuration, in place of the other keys."""
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if bool(self.sriov) == bool(self.cni) or (self.cni and (self.vlan or self.ipam)):
+            raise ValueError("give sriov, with any vlan and ipam, or cni alone")
+        return self
+
+
+class Network(Section):
+    rdma: dict[DeviceName, Annotated[OneOrMore, Field(min_length=1)]] = {}
+    """Shared devices, each with its interfaces."""
+    sriov: dict[DeviceName, Functions] = {}
+    attachments: dict[Namespace, Attachment] = {}
+
+    @property
+    def has_rdma(self) -> bool:
+        return bool(self.rdma) or any(functions.rdma for functions in self.sriov.values())
+
+    @model_validator(mode="after")
+    def _names_real_functions(self) -> Self:
+        for name, attachment in self.attachments.items():
+            if attachment.sriov and attachment.sriov not in self.sriov:
+                raise Mistake(
+                    ["attachments", name, "sriov"], f"is not under `sriov`. {suggest(attachment.sriov, self.sriov)}"
+                )
+        return self
+
+
+class Nfs(Section):
+    server: Word
+    path: AbsolutePath
+
+
+class Disk(Section):
+    node: ResourceName
+    path: AbsolutePath
+    size: Annotated[Size, Field(ge=2**20)]
+
+
+class StorageClass(Section):
+    nfs: Nfs | None = None
+    local: list[Disk] = []
+    default: bool = False
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if bool(self.nfs) == bool(self.local):
+            raise ValueError("give exactly one of nfs and local")
+        return self
+
+
+class Machines(Section):
+    kernel_arguments: list[Word] = []
+    modules: list[Annotated[str, matching(r"[\w-]+", "a kernel module's name")]] = []
+
+
+class OpenId(Section):
+    issuer: Url
+    client_id: Text
+    client_secret: SecretRef
+
+
+class IdentityProvider(Section):
+    open_id: OpenId | None = None
+    htpasswd: SecretRef | None = None
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        if bool(self.open_id) == bool(self.htpasswd):
+            raise ValueError("give exactly one of openId and htpasswd")
+        return self
+
+
+class Tenant(Section):
+    gpus: Count = 0
+    devices: dict[Text, Count] = {}
+    """Other kinds, such as nvidia.com/gpu.shared. One that is not given is 0."""
+    cpus: Count = 16
+    memory: Size = parse_size("64G")
+    storage: Size = parse_size("500G")
+    editors: OneOrMore = []
+    """Groups, or user:NAME."""
+    viewers: OneOrMore = []
+    networks: OneOrMore = []
+    """Of network.attachments."""
+    repo_url: RepositoryUrl | None = Field(default=None, alias="repoURL")
+    """Where Argo CD finds its applications. Default: the cluster's own repository."""
+    retain: bool = True
+    """Keeps its namespace and claims when it is removed or the stack is destroyed."""
+
+
+class Extras(Section):
+    add: OneOrMore = []
+    """Files, or folders of them, with whole objects."""
+    patch: OneOrMore = []
+    """The same, with only the fields to set."""
+
+
+class ArgoCd(Section):
+    repo_url: RepositoryUrl = Field(alias="repoURL")
+    revision: Revision = "main"
+    path: Folder = "gitops"
+    """Where in it `export gitops` writes."""
+    hand_over: bool = False
+    """Has `up` do only the first steps, and Argo CD the rest."""
+    token: SecretRef | None = None
+    ssh_key: SecretRef | None = None
+    ca_certificate: Text | None = None
+    """A PEM file of the project, for the Git host."""
+
+
+class Cluster(Section):
+    platform: Literal["openshift", "kubernetes"]
+    version: Annotated[str, matching(r"\d\.\d\d", "the platform's version, such as 4.20 or 1.34")]
+    untested: bool = False
+    """Accepts versions that are outside the ranges that modelyard knows."""
+    adopt: bool = False
+    """Takes over objects of the same names that something else made."""
+    mirror: AirGap | None = None
+    operators: Operators = Operators()
+    gpus: Gpus = Gpus()
+    network: Network = Network()
+    storage: dict[ResourceName, StorageClass] = {}
+    machines: dict[ResourceName, Machines] = {}
+    """By MachineConfigPool, such as worker."""
+    oauth: dict[Namespace, IdentityProvider] = {}
+    tenants: dict[Namespace, Tenant] = {}
+    waves: dict[WaveName, Extras] = {}
+    timeouts: dict[Text, Duration] = {}
+    """By kind, such as ClusterPolicy."""
+    settle: Duration = parse_duration("1m")
+    """How long a status that may be out of date, or an error that may pass, must last to be believed."""
+    argocd: ArgoCd | None = None
+
+    @property
+    def is_openshift(self) -> bool:
+        return self.platform == "openshift"
+
+    @property
+    def is_handed_over(self) -> bool:
+        return bool(self.argocd and self.argocd.hand_over)
+
+    @model_validator(mode="after")
+    def _suits_its_platform(self) -> Self:
+        for key in ("machines", "oauth"):
+            if getattr(self, key) and not self.is_openshift:
+                raise Mistake([key], "is only for OpenShift. Remove it")
+        if self.mirror and self.mirror.ca_certificate and not self.is_openshift:
+            raise Mistake(["mirror", "caCertificate"], "is only for OpenShift. Put it into each node's own trust store")
+        for name, operator in self.operators:
+            unused = (
+                {"chart", "values"}
+                if self.is_openshift
+                else {"channel"}
+                if name in ("gpu", "network")
+                else set(Operator.model_fields)
+            )
+            for key in sorted(unused & operator.model_fields_set):
+                way = "OLM" if self.is_openshift else "NVIDIA's two Helm charts"
+                raise Mistake(
+                    ["operators", name, key], f"means nothing here, where operators come from {way}. Remove it"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _has_sound_tenants(self) -> Self:
+        for name, tenant in self.tenants.items():
+            if name.startswith(("kube-", "openshift", "nvidia-")) or name in ("default", "gpu-operator", "argocd"):
+                raise Mistake(["tenants", name], "is a namespace of the platform's. Choose another name")
+            for network in (it for it in tenant.networks if it not in self.network.attachments):
+                cause = f"there is no attachment '{network}'. {suggest(network, self.network.attachments)}"
+                raise Mistake(["tenants", name, "networks"], cause)
+        return self
