@@ -1,14 +1,16 @@
 """Projects for the tests."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from modelyard import project
-from modelyard.commands.render import check
+from modelyard.commands.render import check, render
 from modelyard.plan.stack import resolve_model
 from tests import hub
 
@@ -101,3 +103,16 @@ def commit(folder):
     for arguments in ["init -q -b main", "add -A", "commit -qm change"]:
         subprocess.run([*git, *arguments.split()], check=True)
     return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
+
+
+def on_kubernetes(root, files=None, **stack):
+    return write(root, (files or {}) | {"stacks/prod.yaml": {"kubernetes": {}} | stack})
+
+
+def objects(root, stack="prod"):
+    """As `render` shows them, by kind and name."""
+    releases = render(project.load(root, stack), None).values()
+    return {f"{it['kind']} {it['metadata']['name']}": it for release in releases for it in release.get("objects", [])}
+
+
+needs_helm = pytest.mark.skipif(not shutil.which("helm"), reason="needs helm and kustomize: run `make test` as root")

@@ -70,4 +70,4 @@ def test_init_gives_each_stack_its_own_key_and_overwrites_nothing(tmp_path):
 def test_without_root_the_sandbox_says_what_to_do_instead(monkeypatch):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     with pytest.raises(ModelyardError, match=r"(?s)The sandbox needs .*docker swarm init"):
-        outside.run_in_sandbox(["true"], gpus=1)
+        outside.run_in_sandbox(["true"], gpus=1, with_cluster=False)

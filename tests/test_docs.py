@@ -18,7 +18,9 @@ EXAMPLE_FILES = {
     for text in examples(page, "(?:yaml|jinja)")
     for name in re.findall(r"^(?:\{)?# ((?:apps|charts)/\S+)", text)
 }
-STACK_FILES = [text for page in PAGES for text in examples(page, "yaml") if re.search(r"(?m)^swarm:", text)]
+STACK_FILES = [
+    text for page in PAGES for text in examples(page, "yaml") if re.search(r"(?m)^(swarm|kubernetes):", text)
+]
 
 
 @pytest.mark.parametrize("text", STACK_FILES, ids=range(len(STACK_FILES)))

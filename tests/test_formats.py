@@ -6,16 +6,18 @@ import json
 import pickle
 from pathlib import Path
 
+import yaml
 from pulumi.dynamic.dynamic import serialize_provider
 
 from modelyard import project
 from modelyard.catalog import lookup
 from modelyard.catalog.schema import hash_of
+from modelyard.manifests.objects import pod_templates
 from modelyard.plan import document
-from modelyard.providers import content, drain, network, ownership, record, roster, rules, service
+from modelyard.providers import cluster, content, drain, network, ownership, record, roster, rules, service
 from modelyard.providers.spec import ServiceSpec, to_engine
 from modelyard.targets import offline
-from tests.samples import STORY, load, with_model
+from tests.samples import STORY, load, objects, on_kubernetes, with_model
 
 
 def test_the_models_task_specs_never_change(tmp_path):
@@ -48,6 +50,15 @@ def test_no_published_variant_changes_and_nor_does_its_task(tmp_path):
     assert actual == json.loads(Path(__file__).with_name("catalog_tasks.json").read_text())
 
 
+def test_the_models_pods_on_kubernetes_never_change(tmp_path):
+    models = yaml.safe_load(STORY)["models"] | {"catalog": {"model": "qwen3-8b@1", "env": {"A": "$1"}}}
+    models["group"] = {"engine": "sglang", "weights": "big", "nodes": 2, "health": ["true"]}
+    site = {"gpu": {"product": "rtx-4090"}, "weights": "/srv"}
+    found = objects(on_kubernetes(tmp_path, site=site, models=models))
+    actual = {name: hash_of(pods) for name, item in found.items() if (pods := pod_templates(item))}
+    assert actual == json.loads(Path(__file__).with_name("model_pods.json").read_text())
+
+
 def test_a_stored_plan_still_opens():
     plan = document.read(Path(__file__).with_name("plan_v1.json"))
     assert plan.release.entry == {"model": "qwen3-8b@1", "context": 8192, "env": {"KEY": {"secret": "key"}}}
@@ -70,6 +81,7 @@ def test_a_model_gets_90_minutes_and_its_timeout_is_no_part_of_its_task(tmp_path
 
 def test_the_providers_are_stored_by_these_names_and_with_no_state():
     providers = {
+        "cluster.ClusterProvider": cluster.ClusterProvider,
         "service.ServiceProvider": service.ServiceProvider,
         "content.SecretProvider": content.SecretProvider,
         "content.ConfigProvider": content.ConfigProvider,

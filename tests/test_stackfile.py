@@ -44,7 +44,7 @@ def problem(root, old, new):
         (", key: {secret: tlsKey}", "", "10: edge.tls: give both certificate and key, or acme alone."),
         ("{secret: tlsCertificate}", "{file: tls/llm.crt}", "10: edge.tls.certificate: tls/llm.crt cannot be read"),
         ("{key: {secret: platformKey}}", "{}", "12: edge.clients.platform: needs a key or a password."),
-        ("swarm:\n  host: ssh://ops@gpu1\n", "", "1: swarm: is required."),
+        ("swarm:\n  host: ssh://ops@gpu1\n", "", "1: names no target."),
         ("ssh://ops@gpu1", "ops@gpu1", "2: swarm.host: expected ssh://user@host"),
     ],
 )

@@ -76,7 +76,7 @@ def test_openshift_from_nothing_to_tenants_and_then_to_argo_cd(cluster_site, ope
         "localhost:5000": {"username": "puller", "password": site.secret("mirrorPassword", "mirror-password")}
     }
     site.secret("oauthSecret", "oauth-secret")
-    found = site.modelyard("diff", "--json", status=2)
+    found = site.modelyard("diff", "--stack", site.name, "--json", status=2)
     assert {it.split()[0] for it in found["disruptsNodes"]} == {
         "imagedigestmirrorset",
         "imagetagmirrorset",
@@ -103,7 +103,7 @@ def test_openshift_from_nothing_to_tenants_and_then_to_argo_cd(cluster_site, ope
     site.up()
     assert operators.plays.keys() == operators.finished
     site.up("--expect-no-changes")
-    assert {it["state"] for it in site.modelyard("status", "--json")["services"]} == {"healthy"}
+    assert {it["state"] for it in site.modelyard("status", "--stack", site.name, "--json")["services"]} == {"healthy"}
 
     plans = {it["metadata"]["name"]: it["spec"]["approved"] for it in get("installplans", "--all-namespaces")["items"]}
     assert plans == {name: "v99" not in name for name in plans}

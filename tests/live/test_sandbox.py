@@ -2,6 +2,10 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
+from tests.live.cluster import needs_a_cluster
+
 
 def leftovers(folder):
     """The files, and whether there are processes, of a sandbox whose temporary folder was in `folder`."""
@@ -9,9 +13,14 @@ def leftovers(folder):
     return list(folder.glob("modelyard-*")), os.fsencode(folder) in commands
 
 
-def test_the_demo_tells_its_story_and_leaves_nothing_running(tmp_path_factory):
+@pytest.mark.parametrize(
+    "flags", [[], pytest.param(["--kubernetes"], marks=needs_a_cluster)], ids=["swarm", "kubernetes"]
+)
+def test_the_demo_tells_its_story_and_leaves_nothing_running(tmp_path_factory, flags):
     folder = tmp_path_factory.mktemp("s")
-    result = subprocess.run(["modelyard", "demo"], capture_output=True, text=True, env=os.environ | {"TMPDIR": folder})
+    result = subprocess.run(
+        ["modelyard", "demo", *flags], capture_output=True, text=True, env=os.environ | {"TMPDIR": folder}
+    )
     assert result.returncode == 0, result.stderr
     topics = [line[:10].strip() for line in result.stdout.splitlines()]
     assert topics == ["Deploy", "", "TLS", "No key", "OpenAI", "Anthropic", "Drift", "Heal", "Rotate", "Done"]
