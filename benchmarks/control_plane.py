@@ -15,7 +15,8 @@ from modelyard.process import run
 from modelyard.providers.engine import connect
 from modelyard.sandbox import server_image
 from modelyard.sandbox.stage import OnSwarm
-from modelyard.sandbox.team import Team, until
+from modelyard.sandbox.story import until
+from modelyard.sandbox.team import Team
 
 APPLICATIONS, SERVICES, RUNS, IDLE_SECONDS = 10, 10, 3, 65
 

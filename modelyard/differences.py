@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 SECRET = "[secret]"
+PULUMI_MARK = "4dabf18193072939515e22adb298388d"  # the key by which Pulumi tells a secret or a file from a map
 
 
 @dataclass(frozen=True)

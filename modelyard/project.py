@@ -10,9 +10,9 @@ from typing import Any
 from modelyard import yamltree
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError, suggest
-from modelyard.plan.names import ClusterNames, Names
 from modelyard.stackfile.load import overlay, read_layers
 from modelyard.stackfile.models import as_written
+from modelyard.stackfile.names import ClusterNames, Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets, look_up, references
 from modelyard.validation import Mistake, blame, validate

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from modelyard.providers.content import name_of_content
 from modelyard.providers.drain import Drain
 from modelyard.providers.spec import ServiceSpec
 
@@ -59,6 +60,15 @@ class Release:
         """The names of the networks, secrets or configs that its services refer to."""
         references = [getattr(service.spec, kind) for service in self.services.values()]
         return {key if kind == "networks" else item.name for found in references for key, item in found.items()}
+
+    def hashed_names(self, kind: str, hash_key: str) -> dict[str, str]:
+        """What Swarm calls its secrets or its configs."""
+
+        def hashed(name: str, data: bytes | None, options: dict[str, Any]) -> str:
+            key = "public" if options.get("public") else hash_key
+            return name if options.get("driver") else name_of_content(name, data, options.get("template_driver"), key)
+
+        return {name: hashed(name, item.data, item.options) for name, item in getattr(self, kind).items()}
 
     def filled(self, data: Mapping[str, bytes]) -> Self:
         """Supplies, by their keys, the secrets and configs that have no file."""

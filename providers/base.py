@@ -17,6 +17,10 @@ from modelyard.providers.rules import LABEL_PREFIX
 
 OWNER = f"{LABEL_PREFIX}owner"
 NAMESPACE = "com.docker.stack.namespace"
+HOW_TO_REBUILD = (
+    "Point at that one or, to build the stack anew on this one, run `modelyard apply --rebuild` "
+    "(or MODELYARD_REBUILD=1 for `pulumi up --refresh`)."
+)
 
 _written: set[tuple[str, str, str]] = set()  # in this run
 _failed_reads: set[str] = set()
@@ -32,9 +36,7 @@ def is_same_swarm(engine: Engine, state: Json) -> bool:
     if state["cluster"] != engine.cluster and not is_switched_on("MODELYARD_REBUILD"):
         raise ModelyardError(
             f"The daemon at {engine.address} belongs to Swarm {engine.cluster}, "
-            f"but this stack was deployed to Swarm {state['cluster']}. Point at that one or, "
-            "to build the stack anew on this one, run `modelyard apply --rebuild` "
-            "(or MODELYARD_REBUILD=1 for `pulumi up --refresh`)."
+            f"but this stack was deployed to Swarm {state['cluster']}. {HOW_TO_REBUILD}"
         )
     return bool(state["cluster"] == engine.cluster)
 

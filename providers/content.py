@@ -50,18 +50,22 @@ def references(raw_spec: Json | None, kind: str) -> list[Json]:
 def sweep(engine: Engine, owner: str, kinds: Iterable[str]) -> None:
     with _generations:
         retired = [(kind, item) for kind in kinds for item in engine.get(f"/{kind}", label=f"{RETIRED}={owner}")]
-        services = engine.get("/services") if retired else []
-        specs = [service.get(which) for service in services for which in ("Spec", "PreviousSpec")]
-        needed = {
-            reference[f"{noun}ID"]
-            for kind, noun in REFERENCES.items()
-            for spec in specs
-            for reference in references(spec, kind)
-        }
-        for kind, item in retired:
-            if item["ID"] not in needed:
-                with contextlib.suppress(Refusal):  # someone has just begun to use it, or has removed it
-                    engine.send("DELETE", f"/{kind}/{item['ID']}")
+        remove_unused(engine, retired)
+
+
+def remove_unused(engine: Engine, generations: list[tuple[str, Json]]) -> None:
+    services = engine.get("/services") if generations else []
+    specs = [service.get(which) for service in services for which in ("Spec", "PreviousSpec")]
+    needed = {
+        reference[f"{noun}ID"]
+        for kind, noun in REFERENCES.items()
+        for spec in specs
+        for reference in references(spec, kind)
+    }
+    for kind, item in generations:
+        if item["ID"] not in needed:
+            with contextlib.suppress(Refusal):  # someone has just begun to use it, or has removed it
+                engine.send("DELETE", f"/{kind}/{item['ID']}")
 
 
 class _ContentProvider(SwarmProvider):

@@ -30,3 +30,9 @@ def current() -> Scope | None:
 
 def heals(name: str) -> bool:
     return (scope := current()) is not None and name in scope.heals
+
+
+def how_to_retry() -> str:
+    by_hand = "`modelyard apply --retry` (or MODELYARD_RETRY=1 for `pulumi up --refresh`)"
+    insist = "the console or `modelyard sync --retry`" if current() else by_hand
+    return f"This spec will not be sent again: change it, or insist with {insist}"

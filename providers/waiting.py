@@ -74,9 +74,7 @@ def _look(watch: Watch, since: datetime) -> Verdict:
     if watch.tried and record_in(service["Spec"]).digest != watch.tried:
         if not rollout.was_rolled_back(service, tasks, watch.tried):
             return Verdict("failed", "someone has replaced its spec. Run `pulumi up --refresh` to put it back")
-        by_hand = "`modelyard apply --retry` (or MODELYARD_RETRY=1 for `pulumi up --refresh`)"
-        insist = "the console or `modelyard sync --retry`" if scope.current() else by_hand
-        reason = f"Swarm rolled the update back. This spec will not be sent again: change it, or insist with {insist}"
+        reason = f"Swarm rolled the update back. {scope.how_to_retry()}"
         return Verdict("failed", reason, rollout.rolled_back_task(service, tasks))
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
     if verdict.state == "stuck" and any(map(rollout.is_stopping, without_lost(engine, engine.get("/tasks")))):

@@ -9,13 +9,14 @@ import lupa
 import pytest
 import yaml
 
-from modelyard.cluster import gates, mirror, versions
+from modelyard import gates
+from modelyard.cluster import images, versions
 from modelyard.process import run
 from tests import charts
-from tests.samples import REPOSITORY, STORY, modelyard, needs_helm, objects, on_kubernetes, problems, write
+from tests.samples import REPOSITORY, STORY, commit, modelyard, needs_helm, objects, on_kubernetes, problems, write
 
 OPENSHIFT = {"platform": "openshift", "version": "4.20"}
-PUBLIC = re.compile("|".join(map(re.escape, [*mirror.PUBLIC, "helm.ngc.nvidia.com"])))
+PUBLIC = re.compile("|".join(map(re.escape, [*images.PUBLIC, "helm.ngc.nvidia.com"])))
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +57,12 @@ def test_the_usual_recipes_mistakes_are_not_made(prod):
     for by in ("Digest", "Tag"):
         sources = {it["source"] for it in prod[f"Image{by}MirrorSet modelyard-mirror"]["spec"][f"image{by}Mirrors"]}
         assert sources >= {"registry.redhat.io", "registry.connect.redhat.com", "nvcr.io"}
+        rules = {it["source"]: it for it in prod[f"Image{by}MirrorSet modelyard-mirror"]["spec"][f"image{by}Mirrors"]}
+        assert "mirrorSourcePolicy" not in rules["quay.io/openshift-release-dev"]
+    drivers = prod["ClusterPolicy gpu-cluster-policy"]["spec"]["driver"]
+    for driver in (drivers, prod["NicClusterPolicy nic-cluster-policy"]["spec"]["ofedDriver"]):
+        assert driver["upgradePolicy"]["autoUpgrade"]
+    assert all(it["metadata"]["annotations"]["modelyard.retain"] == "true" for it in subscriptions)
     assert list(prod["ConfigMap modelyard-mirror"]["data"]) == ["mirror.example.com..8443"]
     assert prod["OperatorHub cluster"]["spec"] == {"disableAllDefaultSources": True}
 
@@ -104,6 +111,40 @@ def test_with_a_mirror_nothing_names_a_public_registry(tmp_path, prod):
     )
 
 
+def test_every_image_that_is_taken_from_the_mirror_is_listed_for_it(tmp_path):
+    named = ["cr.fluentbit.io/fluent/bit:3", "docker.elastic.co/es:8", "quay.io/prometheus/reloader:v1"]
+    containers = [{"image": named[0], "args": [f"--reloader={named[2]}"]}, {"image": "own.example.com/app:1"}]
+    rule = {"source": "quay.io/openshift-release-dev/ocp-release", "mirrors": ["m.example.com/release"]}
+    added = {
+        ("v1", "Pod"): {"containers": containers},
+        ("example.com/v1", "Search"): {"image": named[1]},
+        ("config.openshift.io/v1", "ImageDigestMirrorSet"): {"imageDigestMirrors": [rule]},
+        ("operators.coreos.com/v1alpha1", "Subscription"): {
+            "name": "loki",
+            "channel": "6",
+            "source": "redhat-operators",
+        },
+    }
+    items = [{"apiVersion": v, "kind": k, "metadata": {"name": "own"}, "spec": it} for (v, k), it in added.items()]
+    cluster = OPENSHIFT | {"mirror": {"registry": "m.example.com"}, "waves": {"operators": {"add": "add.yaml"}}}
+    registries = {"own.example.com": {"username": "a", "password": {"env": "A"}}}
+    on_kubernetes(tmp_path, {"add.yaml": {"kind": "List", "items": items}}, cluster=cluster, registries=registries)
+
+    found, listed = objects(tmp_path), modelyard("images", cwd=tmp_path).stdout
+    for image in (f"m.example.com/{it.partition('/')[2]}" for it in named):
+        assert (image in json.dumps(found), image in listed) == (True, True)
+    assert found["Pod own"]["spec"]["containers"][1] == containers[1]
+    assert found["ImageDigestMirrorSet own"]["spec"]["imageDigestMirrors"] == [rule]
+    assert f"CatalogSource {found['Subscription own']['spec']['source']}" in found
+    assert "redhat-operator-index:v4.20 loki 6 latest" in listed
+
+
+def test_a_pull_request_that_skips_a_line_is_refused(tmp_path):
+    commit(on_kubernetes(tmp_path, cluster=OPENSHIFT | {"version": "4.18"}))
+    result = modelyard("diff", "--base", "HEAD", cwd=on_kubernetes(tmp_path, cluster=OPENSHIFT))
+    assert (result.returncode, "skips the line 4.19" in result.stderr) == (1, True)
+
+
 def test_images_on_swarm_and_as_oc_mirrors_configuration(tmp_path):
     listed = json.loads(modelyard("images", "--json", cwd=write(tmp_path, {"stacks/prod.yaml": STORY})).stdout)["needs"]
     assert {"traefik:v3.7.1", "python:3.13-slim"} < {it["name"] for it in listed}
@@ -136,6 +177,13 @@ def test_images_on_swarm_and_as_oc_mirrors_configuration(tmp_path):
             OPENSHIFT | {"tenants": {"a": {"devices": {"nvidia.com/gpu.share": 1}}}},
             "Did you mean 'nvidia.com/gpu.shared'?",
         ),
+        (OPENSHIFT | {"gpus": {"timeSlicing": {"unshared": {"replicas": 2}}}}, "profile of the other nodes"),
+        (OPENSHIFT | {"gpus": {"mig": {"strategy": "single", "nodes": {"a": "all-balanced"}}}}, "several sizes"),
+        (
+            OPENSHIFT | {"storage": {it: {"nfs": {"server": "s", "path": "/p"}, "default": True} for it in "ab"}},
+            "is also set for a",
+        ),
+        (OPENSHIFT | {"argocd": {"repoURL": "https://g.example.com/a", "knownHosts": "absent"}}, "is not a file"),
         (OPENSHIFT | {"tenants": {"openshift-nfd": {}}}, "a namespace of the platform's"),
         (OPENSHIFT | {"network": {"sriov": {"a-b": {"interfaces": "eth0", "count": 1}}}}, "letters, digits and _"),
         (OPENSHIFT | {"gpus": {"mig": {"nodes": {"a": "1g.10gb"}}}}, "such as all-1g.10gb"),
@@ -148,7 +196,7 @@ def test_a_mistake_names_its_key(tmp_path, cluster, message):
 
 def test_a_version_is_read_as_it_was_typed(tmp_path):
     write(tmp_path, {"stacks/prod.yaml": "kubernetes:\ncluster: {platform: openshift, version: 4.20}"})
-    assert objects(tmp_path)["Subscription nfd"]["metadata"]["annotations"] == {"modelyard.version": "nfd 4.20"}
+    assert objects(tmp_path)["Subscription nfd"]["metadata"]["annotations"]["modelyard.version"] == "nfd 4.20"
 
 
 @pytest.mark.parametrize(
@@ -239,6 +287,14 @@ def test_an_export_builds_to_what_up_applies_and_holds_no_secret(tmp_path):
         )
         assert "cluster" not in waves
 
+        removing = {it["metadata"]["name"] for it in children if "finalizers" in it["metadata"]}
+        assert (removing > {"cluster-tenants", "app-logging"}, "cluster-operators" in removing) == (True, False)
+
+    exported = sorted((tmp_path / "out").rglob("*"))
+    (tmp_path / "stacks/openshift-prod.yaml").rename(tmp_path / "away")
+    assert "has the stack" in modelyard("export", "gitops", "out", "--stack", "openshift-dev", cwd=tmp_path).stderr
+    assert sorted((tmp_path / "out").rglob("*")) == exported
+    (tmp_path / "away").rename(tmp_path / "stacks/openshift-prod.yaml")
     (tmp_path / "out/argocd/mine.yaml").write_text("mine")
     assert "would be lost" in modelyard("export", "gitops", "out", "--stack", "openshift-dev", cwd=tmp_path).stderr
 

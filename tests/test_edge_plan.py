@@ -7,8 +7,8 @@ from cryptography.hazmat.primitives import serialization
 from modelyard.charts.edge.files import gate
 from modelyard.errors import ModelyardError
 from modelyard.plan import traefik
-from modelyard.plan.swarm import build
 from modelyard.sandbox.certificate import self_signed
+from modelyard.targets.swarm_plan import build
 from tests.samples import STORY, load
 
 CERTIFICATE, KEY = self_signed("llm.example.com")

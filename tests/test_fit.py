@@ -6,12 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from modelyard.cards import CARDS_MIB, GIB, card_of
 from modelyard.commands.fitting import card_named, fit
 from modelyard.commands.render import check
 from modelyard.engines import ENGINES
+from modelyard.engines.shape import UnknownShape, shape_of
 from modelyard.fit import weights
-from modelyard.fit.cards import CARDS_MIB, GIB, card_of
-from modelyard.fit.shape import UnknownShape, shape_of
 from modelyard.fit.verdict import Load, judge
 from tests.hub import COMMIT, REPOSITORY, Hub
 from tests.samples import modelyard, problems, write

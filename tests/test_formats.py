@@ -12,9 +12,10 @@ from pulumi.dynamic.dynamic import serialize_provider
 from modelyard import project
 from modelyard.catalog import lookup
 from modelyard.catalog.schema import hash_of
+from modelyard.kube import identity
 from modelyard.manifests.objects import pod_templates
 from modelyard.plan import document
-from modelyard.providers import cluster, content, drain, network, ownership, record, roster, rules, service
+from modelyard.providers import content, drain, network, ownership, record, roster, rules, service
 from modelyard.providers.spec import ServiceSpec, to_engine
 from modelyard.targets import offline
 from tests.samples import STORY, load, objects, on_kubernetes, with_model
@@ -81,15 +82,15 @@ def test_a_model_gets_90_minutes_and_its_timeout_is_no_part_of_its_task(tmp_path
 
 def test_the_providers_are_stored_by_these_names_and_with_no_state():
     providers = {
-        "cluster.ClusterProvider": cluster.ClusterProvider,
-        "service.ServiceProvider": service.ServiceProvider,
-        "content.SecretProvider": content.SecretProvider,
-        "content.ConfigProvider": content.ConfigProvider,
-        "network.NetworkProvider": network.NetworkProvider,
-        "roster.RosterProvider": roster.RosterProvider,
+        "kube.identity.ClusterProvider": identity.ClusterProvider,
+        "providers.service.ServiceProvider": service.ServiceProvider,
+        "providers.content.SecretProvider": content.SecretProvider,
+        "providers.content.ConfigProvider": content.ConfigProvider,
+        "providers.network.NetworkProvider": network.NetworkProvider,
+        "providers.roster.RosterProvider": roster.RosterProvider,
     }
     for path, provider in providers.items():
-        assert f"{provider.__module__}.{provider.__name__}" == f"modelyard.providers.{path}"
+        assert f"{provider.__module__}.{provider.__name__}" == f"modelyard.{path}"
         assert base64.b64decode(serialize_provider(provider())) == pickle.dumps(provider())
 
 

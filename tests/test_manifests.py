@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from modelyard import project
-from modelyard.manifests import stack
 from modelyard.manifests.bundle import Facts, Given
 from modelyard.manifests.objects import pod_templates
+from modelyard.targets import kubernetes_plan as stack
 from tests.samples import STORY, commit, load, modelyard, objects, on_kubernetes, problems, write
 
 ON_A_CLUSTER = STORY.replace("swarm:\n  host: ssh://ops@gpu1", "kubernetes: {context: prod, namespace: llm}")

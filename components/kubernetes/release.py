@@ -145,9 +145,7 @@ class ReleaseComponent(pulumi.ComponentResource):
 
 
 def _not_again() -> str:
-    by_hand = "`modelyard apply --retry` (or MODELYARD_RETRY=1 for `pulumi up`)"
-    insist = "the console or `modelyard sync --retry`" if scope.current() else by_hand
-    return f"modelyard rolled the update back. This spec will not be sent again: change it, or insist with {insist}."
+    return f"modelyard rolled the update back. {scope.how_to_retry()}."
 
 
 class Edge(ReleaseComponent):

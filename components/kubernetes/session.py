@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 import pulumi
 
-from modelyard.kube import PLUGIN_VERSION
+from modelyard.kube import PLUGIN_VERSION, identity
 from modelyard.kube.client import MANAGER, Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.kube.resources import NAME, type_of
 from modelyard.manifests.bundle import PROTECT, is_retained
 from modelyard.manifests.objects import Key, annotation, manifest, merged
-from modelyard.providers import cluster as remembered
 from modelyard.providers import scope
 from modelyard.providers.wire import dig
 from modelyard.report import Change
@@ -27,7 +26,7 @@ _SETTINGS = {
 class Session:
     def __init__(self, cluster: Cluster, context: str | None) -> None:
         self.cluster, self.compared, self.changes = cluster, dict[Key, Comparison](), list[Change]()
-        self.guard = remembered.Cluster(NAME, context)
+        self.guard = identity.Cluster(NAME, context)
         opts = pulumi.ResourceOptions(depends_on=[self.guard], version=PLUGIN_VERSION)
         self.provider = pulumi.ProviderResource("kubernetes", NAME, _SETTINGS | {"context": context}, opts)
         self.foundation: list[pulumi.Resource] = []  # which is removed after all else

@@ -1,8 +1,8 @@
 """Choosing among an entry's variants. It goes by what they declare and never by `fit`, which may improve."""
 
+from modelyard.cards import Card, product_name
 from modelyard.catalog.schema import Entry, Variant
 from modelyard.errors import suggest
-from modelyard.fit.cards import Card, product_name
 from modelyard.stackfile.models import Model
 from modelyard.validation import Mistake
 

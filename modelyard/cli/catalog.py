@@ -8,7 +8,7 @@ import typer
 from modelyard.cli.common import Catalog, Json, load, print_json, print_json_or_yaml
 
 if TYPE_CHECKING:
-    from modelyard.fit.cards import Card
+    from modelyard.cards import Card
 
 app, commands = typer.Typer(), typer.Typer(help="The models that can be named in a stack file.", no_args_is_help=True)
 app.add_typer(commands, name="catalog")

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from modelyard.cards import CARDS_MIB
 from modelyard.cli.common import (
     Catalog,
     ExpectRevision,
@@ -21,7 +22,6 @@ from modelyard.cli.common import (
     up,
 )
 from modelyard.errors import ModelyardError
-from modelyard.fit.cards import CARDS_MIB
 
 app = typer.Typer()
 EngineName = Annotated[str | None, typer.Option(help="vllm, sglang or llama.cpp.")]

@@ -1,12 +1,13 @@
-"""`demo` and `sandbox run`."""
+"""`demo`, `drill` and `sandbox run`."""
 
+import json
 import socket
 import sys
 from typing import Annotated
 
 import typer
 
-from modelyard.cli.common import require_server
+from modelyard.cli.common import Json, Stack, load_offline, require_server
 
 app, sandbox = typer.Typer(), typer.Typer(help="A private, throwaway Swarm or cluster.", no_args_is_help=True)
 app.add_typer(sandbox, name="sandbox")
@@ -30,6 +31,25 @@ def demo(
     with socket.create_server(("127.0.0.1", 0)) as listener:  # a socket stays in the network that it was made in
         passed = [listener.fileno()] if keep else []
         sys.exit(run_in_sandbox([*command, *map(str, passed)], 1, kubernetes, passed))
+
+
+@app.command()
+def drill(
+    stack: Stack = None,
+    spare_gpus: Annotated[int, typer.Option(min=0, max=64, help="Cards beyond those that the stack reserves.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Rehearse a hand edit, a bad update, lost state and a rebuild, on a sandbox copy of the stack."""
+    from tempfile import NamedTemporaryFile
+
+    from modelyard.drill.copy import copy_of
+    from modelyard.sandbox.outside import run_in_sandbox
+
+    copy = copy_of(file := load_offline(stack))
+    with NamedTemporaryFile(buffering=0) as saved:
+        saved.write(json.dumps(vars(copy)).encode())
+        command = [sys.executable, "-Pm", "modelyard.drill.rehearsal", saved.name, *["--json"] * as_json]
+        sys.exit(run_in_sandbox(command, copy.cards + spare_gpus, bool(file.stack.kubernetes)))
 
 
 @sandbox.command(context_settings={"allow_interspersed_args": False})

@@ -24,6 +24,7 @@ from modelyard.cli.common import (
     up,
 )
 from modelyard.errors import ModelyardError
+from modelyard.tables import as_table
 
 app = typer.Typer()
 
@@ -169,9 +170,7 @@ def status(stack: Stack = None, server: Server = None, as_json: Json = False) ->
     if as_json:
         print_json({"services": [vars(health) for health in found]})
     else:
-        width = max((len(health.name) for health in found), default=0)
-        rows = [f"{health.name:{width}}  {health.state:11}  {health.detail}".rstrip() for health in found]
-        print("\n".join(rows) or "The stack has no service.")
+        print(as_table([(it.name, it.state, it.detail) for it in found]) or "The stack has no service.")
     sys.exit(0 if all(health.state in ("healthy", "progressing") for health in found) else 1)
 
 

@@ -6,11 +6,14 @@ from urllib.parse import urlsplit
 
 from modelyard.cluster import mirror, olm
 from modelyard.cluster.waves import Wave, patch, steps
+from modelyard.errors import ModelyardError
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Bundle, Given, Item
 from modelyard.manifests.objects import Json, filled, manifest, marked
 from modelyard.manifests.rbac import RBAC
+from modelyard.plan.edge import as_pem
 from modelyard.stackfile.cluster import ArgoCd, Cluster
+from modelyard.validation import Mistake
 
 ARGO = "argoproj.io/v1alpha1"
 HERE = "https://kubernetes.default.svc"
@@ -24,7 +27,7 @@ def home(cluster: Cluster) -> str:
 
 
 def application(cluster: Cluster, argo: ArgoCd, name: str, folder: str) -> Json:
-    """With no finalizer, so that removing it removes nothing else."""
+    """It has no finalizer, so removing it removes nothing else."""
     options = ["ServerSideApply=true", "SkipDryRunOnMissingResource=true"]
     retry = {"limit": 20, "backoff": {"duration": "15s", "factor": 2, "maxDuration": "5m"}}
     spec = {
@@ -77,6 +80,12 @@ def _access(given: Given, cluster: Cluster, argo: ArgoCd) -> Iterator[Json | Ite
                 "v1", "ConfigMap", "argocd-tls-certs-cm", namespace, data={str(urlsplit(argo.repo_url).hostname): pem}
             )
         )
+    if argo.known_hosts:
+        try:
+            hosts = {"ssh_known_hosts": as_pem(given.file.files().text(argo.known_hosts))}
+        except ModelyardError as error:
+            raise Mistake(["cluster", "argocd", "knownHosts"], str(error)) from None
+        yield patch(manifest("v1", "ConfigMap", "argocd-ssh-known-hosts-cm", namespace, data=hosts))
     if given_secrets := filled(password=argo.token, sshPrivateKey=argo.ssh_key):
         texts = {key: given.secrets.text(reference) for key, reference in given_secrets.items()}
         user, _, password = texts.get("password", "").rpartition(":")

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from modelyard.cluster import argocd, charts, gates, gpus, mirror, network, olm, openshift, storage, tenants, versions
+from modelyard import gates
+from modelyard.cluster import argocd, charts, gpus, mirror, network, olm, openshift, storage, tenants, versions
 from modelyard.cluster.waves import Wave
 from modelyard.errors import ModelyardError, suggest
 from modelyard.manifests import reading
@@ -33,8 +34,9 @@ def bundle(given: Given, cluster: Cluster) -> Bundle:
         *storage.items(cluster),
         *tenants.items(given, cluster),
     ]
-    if cluster.argocd and cluster.argocd.hand_over:
-        own += argocd.first_steps(given, cluster, cluster.argocd, operators.get("gitops"))
+    if cluster.argocd:
+        first_steps = [*argocd.first_steps(given, cluster, cluster.argocd, operators.get("gitops"))]  # checks its files
+        own += first_steps if cluster.argocd.hand_over else []
     items = _with_patches_merged([*own, *_extras(given, cluster)])
     for kind in cluster.timeouts.keys() - (
         kinds := {item.key.kind for item in items} | {it.partition(".")[0] for it in gates.GATES}
@@ -73,9 +75,9 @@ def _extras(given: Given, cluster: Cluster) -> Iterator[Item]:
                 found = arranged(given, reading.from_files(given.file.files(), paths), "")
             except ModelyardError as error:
                 raise Mistake(["cluster", "waves", name, key], str(error)) from None
-            yield from (
-                replace(it, step=(_WAVES[name], _AFTER_OUR_OWN, *it.step), is_patch=key == "patch") for it in found
-            )
+            for it in found:
+                content, step = mirror.subscribing_there(it.manifest, cluster), (_WAVES[name], _AFTER_OUR_OWN, *it.step)
+                yield Item(content, step, is_patch=key == "patch")
 
 
 def _with_patches_merged(items: Iterable[Item]) -> list[Item]:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from modelyard.cluster import gpus
-from modelyard.cluster.gates import VERSION
 from modelyard.cluster.waves import Wave, steps
+from modelyard.gates import VERSION
 from modelyard.manifests import helm
 from modelyard.manifests.application import arranged
 from modelyard.manifests.bundle import Given, Item

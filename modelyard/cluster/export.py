@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from modelyard import gates
 from modelyard.catalog.schema import hash_of
-from modelyard.cluster import argocd, gate_job, gates, mirror
+from modelyard.cluster import argocd
+from modelyard.cluster.images import in_mirror
 from modelyard.cluster.waves import Wave
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Bundle, Given, Item, is_retained
-from modelyard.manifests.objects import Json, manifest, marked
+from modelyard.manifests.objects import Json, manifest, marked, merged
 from modelyard.manifests.rbac import RBAC, plural
 from modelyard.plan.stack import Plan
 from modelyard.plan.weights_job import python_image
@@ -20,12 +22,21 @@ from modelyard.units import SECOND
 
 Files = dict[str, Json]
 _WAVE, _OPTIONS = "argocd.argoproj.io/sync-wave", "argocd.argoproj.io/sync-options"
+_MAY_STAY = {"argocd.argoproj.io/compare-options": "IgnoreExtraneous"}  # or its Application would never be in sync
+_REMOVES_ITS_OBJECTS = {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}
 _GATES = "modelyard-gates"
 _FIRST_APPLICATIONS, _TENANTS = 100, 10000
-_NOT_A_TENANTS = {
-    "": ["ResourceQuota", "LimitRange"],
-    "networking.k8s.io": ["NetworkPolicy"],
-    RBAC: ["Role", "RoleBinding"],
+# Argo CD writes as the cluster's administrator, so a tenant's folder may hold only these.
+_A_TENANTS = {
+    "": ["ConfigMap", "PersistentVolumeClaim", "Pod", "Secret", "Service", "ServiceAccount"],
+    "apps": ["*"],
+    "autoscaling": ["*"],
+    "batch": ["*"],
+    "leaderworkerset.x-k8s.io": ["*"],
+    "monitoring.coreos.com": ["PodMonitor", "PrometheusRule", "ServiceMonitor"],
+    "networking.k8s.io": ["Ingress"],
+    "policy": ["*"],
+    "route.openshift.io": ["Route"],
 }
 
 
@@ -87,10 +98,9 @@ def _in_order(items: Sequence[Item]) -> Files:
     """Its own steps become its own waves. What is patched or retained is never Argo CD's to delete."""
     steps, found = sorted({item.step for item in items}), {}
     for item in items:
-        options = ["Prune=false", "Delete=false"] * (item.is_patch or is_retained(item.manifest)) + [
-            "Validate=false"
-        ] * item.is_patch
-        notes = {_WAVE: str(steps.index(item.step))} | ({_OPTIONS: ",".join(options)} if options else {})
+        notes = {_WAVE: str(steps.index(item.step))}
+        if item.is_patch or is_retained(item.manifest):
+            notes |= {_OPTIONS: "Prune=false,Delete=false" + ",Validate=false" * item.is_patch} | _MAY_STAY
         notes |= {gates.EXPORTED: _version(item)} if gates.gate_of(item.manifest) else {}
         name = slug(f"{item.key.kind} {item.key.path}")
         name += f"-{hash_of(item.key)[-6:]}" if f"{name}.yaml" in found else ""
@@ -103,7 +113,10 @@ def _for_argo_cd(export: Export) -> Files:
     children, found = dict[str, Json](), dict[str, Json]()
 
     def child(name: str, path: str, wave: int) -> None:
-        children[f"{name}.yaml"] = marked(argocd.application(cluster, argo, name, path), annotations={_WAVE: str(wave)})
+        """To drop one takes its workloads and its access away. No slip can do that to the cluster's foundation."""
+        content = marked(argocd.application(cluster, argo, name, path), annotations={_WAVE: str(wave)})
+        is_foundation = name.startswith("cluster-") and wave != Wave.TENANTS
+        children[f"{name}.yaml"] = content if is_foundation else merged(content, _REMOVES_ITS_OBJECTS)
 
     for wave, items in export.waves().items():
         child(f"cluster-{wave}", f"overlays/{export.name}/{wave}", Wave[wave.upper()])
@@ -132,8 +145,8 @@ def _tenants(export: Export) -> Iterator[Json]:
     for name, tenant in export.cluster.tenants.items():
         repository, place = tenant.repo_url or argo.repo_url, {"server": argocd.HERE, "namespace": name}
         revision, folders = ("HEAD", "*") if tenant.repo_url else (argo.revision, f"tenants/{name}/*")
-        forbidden = [{"group": group, "kind": kind} for group, kinds in _NOT_A_TENANTS.items() for kind in kinds]
-        limits = {"sourceRepos": [repository], "destinations": [place], "namespaceResourceBlacklist": forbidden}
+        allowed = [{"group": group, "kind": kind} for group, kinds in _A_TENANTS.items() for kind in kinds]
+        limits = {"sourceRepos": [repository], "destinations": [place], "namespaceResourceWhitelist": allowed}
         source = {"repoURL": repository, "targetRevision": revision, "path": "{{.path.path}}"}
         each = {
             "project": f"tenant-{name}",
@@ -161,7 +174,7 @@ def _gate_program(export: Export) -> Iterator[Json]:
         "ConfigMap",
         _GATES,
         home,
-        data={Path(it.__file__ or "").name: Path(it.__file__ or "").read_text() for it in (gates, gate_job)},
+        data={path.name: path.read_text() for path in sorted(Path(gates.__file__).parent.glob("*.py"))},
     )
     yield manifest("v1", "ServiceAccount", _GATES, home)
     groups = sorted(
@@ -185,19 +198,18 @@ def _gate_program(export: Export) -> Iterator[Json]:
 
 def _gate_job(export: Export, wave: str, items: Sequence[Item]) -> Json:
     """Argo CD sees neither a CSV nor a node pool. This does, and its name changes with what it waits for."""
-    image, gap = python_image(export.given.stack), export.cluster.mirror
     command = [
         "python3",
         "-m",
-        gate_job.__name__,
+        gates.__name__,
         str(export.cluster.settle // SECOND),
         *(f"{_path(it)}={_version(it)}" for it in items),
     ]
     main = parts.container(
         "gate",
-        mirror.in_mirror(image, gap.registry) if gap else image,
+        in_mirror(python_image(export.given.stack), export.given.stack),
         command,
-        {"/code/modelyard/cluster": "code"},
+        {"/code/modelyard/gates": "code"},
         workingDir="/code",
     )
     settings = {"serviceAccountName": _GATES, "automountServiceAccountToken": True, "restartPolicy": "OnFailure"}

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import yaml
 
 from modelyard.catalog.schema import hash_of
-from modelyard.cluster.gates import MIG_LAYOUT
 from modelyard.cluster.waves import Wave, patch, steps
+from modelyard.gates import MIG_LAYOUT
 from modelyard.manifests.bundle import Item
 from modelyard.manifests.objects import Json, filled, manifest, marked, merged
-from modelyard.stackfile.cluster import Cluster, Gpus, Slices
+from modelyard.stackfile.cluster import UNSHARED, Cluster, Gpus, Slices
 
 WHOLE = "nvidia.com/gpu"
 POLICY_STEP = (Wave.GPUS, 1)
-_UNSHARED = "unshared"
+ONE_NODE_AT_A_TIME = {"autoUpgrade": True, "maxParallelUpgrades": 1}  # by default a new driver never rolls out
 _PARTS = (
     "operator",
     "daemonsets",
@@ -68,7 +68,7 @@ def _slicing(gpus: Gpus) -> Json | None:
         }
 
     profiles = {name: plain | {"sharing": shared(slices)} for name, slices in gpus.time_slicing.items()}
-    return _named_by_content("time-slicing", {_UNSHARED: plain} | profiles) if profiles else None
+    return _named_by_content("time-slicing", {UNSHARED: plain} | profiles) if profiles else None
 
 
 def _layouts(gpus: Gpus) -> Json | None:
@@ -85,7 +85,7 @@ def settings(cluster: Cluster) -> Json:
     """The keys that the ClusterPolicy and the chart's values share."""
     gpus = cluster.gpus
     slicing, layouts = _slicing(gpus), _layouts(gpus)
-    default = next((name for name, slices in gpus.time_slicing.items() if not slices.nodes), _UNSHARED)
+    default = next((name for name, slices in gpus.time_slicing.items() if not slices.nodes), UNSHARED)
     return filled(
         driver={"enabled": False} if gpus.driver == "host" else filled(version=gpus.driver),
         devicePlugin=slicing and {"config": {"name": slicing["metadata"]["name"], "default": default}},
@@ -110,7 +110,10 @@ def _policy(cluster: Cluster) -> Json:
     spec: Json = {part: {} if part in ("operator", "daemonsets") else {"enabled": True} for part in _PARTS}
     spec |= {"operator": {"use_ocp_driver_toolkit": True}, "migManager": {"enabled": True}}
     # A version that is set by hand needs the rest of the image's name beside it.
-    image = {"repository": "nvcr.io/nvidia", "image": "driver"} if cluster.gpus.driver not in (None, "host") else {}
+    image: Json = (
+        {"repository": "nvcr.io/nvidia", "image": "driver"} if cluster.gpus.driver not in (None, "host") else {}
+    )
+    image |= {"upgradePolicy": ONE_NODE_AT_A_TIME}
     return manifest(
         "nvidia.com/v1",
         "ClusterPolicy",

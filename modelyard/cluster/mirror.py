@@ -1,60 +1,26 @@
-"""The air gap: trust in the mirror, its mirror sets and catalogs, and where each image is found in it."""
+"""The air gap: trust in the mirror, and its mirror sets and catalogs, on OpenShift."""
 
 import base64
 import json
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from cryptography import x509
 
+from modelyard.cluster.images import PUBLIC
 from modelyard.cluster.waves import Wave, patch, steps
 from modelyard.errors import ModelyardError
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Given, Item, retained
-from modelyard.manifests.objects import Json, containers, manifest, pod_templates
+from modelyard.manifests.objects import Json, manifest, merged
 from modelyard.plan import logins
 from modelyard.plan.edge import as_pem
-from modelyard.providers.images import registry_of
 from modelyard.providers.wire import dig
 from modelyard.stackfile.cluster import AirGap, Cluster
 from modelyard.validation import KeyPath, Mistake
 
 CONFIG, SETTINGS, MARKETPLACE = "config.openshift.io/v1", "openshift-config", "openshift-marketplace"
-PUBLIC = [
-    *("docker.io", "gcr.io", "ghcr.io", "mcr.microsoft.com", "nvcr.io", "public.ecr.aws", "quay.io", "registry.k8s.io"),
-    *("registry.access.redhat.com", "registry.connect.redhat.com", "registry.redhat.io"),
-]
-_NAME = "modelyard-mirror"
-_REFERENCE = re.compile(rf"({'|'.join(map(re.escape, PUBLIC))})/[\w./:@-]+")
-
-
-def in_mirror(image: str, registry: str) -> str:
-    """Under its own path, as oc-mirror puts it. An image of a private registry stays where it is."""
-    if (host := registry_of(image)) not in PUBLIC:
-        return image
-    path = image.removeprefix("index.").removeprefix(f"{host}/")
-    return f"{registry}/{path if '/' in path or host != 'docker.io' else f'library/{path}'}"
-
-
-def mirrored(item: Json, registry: str) -> Json:
-    """Operators also name images in their settings and variables."""
-
-    def inside(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: inside(child) for key, child in value.items()}
-        if isinstance(value, list):
-            return [inside(child) for child in value]
-        return f"{registry}/{value.partition('/')[2]}" if isinstance(value, str) and is_public(value) else value
-
-    copy: Json = json.loads(json.dumps(item))
-    for container in (it for template in pod_templates(copy) for it in containers(template) if "image" in it):
-        container["image"] = in_mirror(container["image"], registry)
-    return dict(inside(copy))
-
-
-def is_public(text: str) -> bool:
-    return bool(_REFERENCE.fullmatch(text))
+_NAME, _CATALOGS = "modelyard-mirror", ("redhat", "certified")
+_RELEASES = "quay.io/openshift-release-dev"
 
 
 def index_of(catalog: str, cluster: Cluster) -> str:
@@ -68,6 +34,17 @@ def source_of(catalog: str, cluster: Cluster) -> str:
         if cluster.mirror
         else f"{catalog}-operators"
     )
+
+
+def catalog_of(subscription: Json) -> str | None:
+    """Of one that names a default catalog which is mirrored."""
+    return next((it for it in _CATALOGS if dig(subscription, "spec.source") == f"{it}-operators"), None)
+
+
+def subscribing_there(item: Json, cluster: Cluster) -> Json:
+    """Behind an air gap the default catalogs are off."""
+    catalog = item["kind"] == "Subscription" and catalog_of(item)
+    return merged(item, {"spec": {"source": source_of(catalog, cluster)}}) if catalog else item
 
 
 def certificate(given: Given, path: str, where: KeyPath) -> str:
@@ -86,6 +63,8 @@ def certificate(given: Given, path: str, where: KeyPath) -> str:
 def items(given: Given, cluster: Cluster, gap: AirGap) -> Iterator[Item]:
     """A digest's mirror set does not redirect a tag, and drivers are pulled by tag."""
     rules = [{"source": host, "mirrors": [gap.registry], "mirrorSourcePolicy": "NeverContactSource"} for host in PUBLIC]
+    # The platform's own images stay as they are: an air-gapped cluster has a closer rule, and others need the source.
+    rules.append({"source": _RELEASES, "mirrors": [f"{gap.registry}/{_RELEASES.partition('/')[2]}"]})
     sets = [
         manifest(CONFIG, f"Image{by}MirrorSet", _NAME, spec={f"image{by}Mirrors": rules}) for by in ("Digest", "Tag")
     ]
@@ -97,7 +76,7 @@ def items(given: Given, cluster: Cluster, gap: AirGap) -> Iterator[Item]:
             *("operators.coreos.com/v1alpha1", "CatalogSource", source_of(catalog, cluster), MARKETPLACE),
             spec={"sourceType": "grpc", "image": index_of(catalog, cluster)},
         )
-        for catalog in ("redhat", "certified")
+        for catalog in _CATALOGS
     ]
     yield from steps(Wave.CATALOGS, catalogs)
 

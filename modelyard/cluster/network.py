@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from modelyard.cluster import charts, olm, versions
+from modelyard.cluster import charts, gpus, olm, versions
 from modelyard.cluster.waves import Wave, steps
 from modelyard.manifests.bundle import Item
 from modelyard.manifests.objects import Json, filled, manifest
@@ -12,6 +12,7 @@ from modelyard.stackfile.values import slug
 
 _SRIOV = "sriovnetwork.openshift.io/v1"
 _REPOSITORY = "nvcr.io/nvidia/mellanox"
+_UPGRADES = gpus.ONE_NODE_AT_A_TIME | {"drain": {"enable": True, "force": True, "deleteEmptyDir": True}}
 
 
 def kinds(cluster: Cluster) -> set[str]:
@@ -53,7 +54,8 @@ def _nic_policy(cluster: Cluster, operators: dict[str, str]) -> Json:
         {"resourceName": name, "rdmaHcaMax": 63, "selectors": {"ifNames": it}} for name, it in network.rdma.items()
     ]
     spec = filled(
-        ofedDriver=network.has_rdma and part("doca-driver", version=versions.nic_driver(operators)),
+        ofedDriver=network.has_rdma
+        and part("doca-driver", version=versions.nic_driver(operators), upgradePolicy=_UPGRADES),
         rdmaSharedDevicePlugin=shared and part("k8s-rdma-shared-dev-plugin", config=json.dumps({"configList": shared})),
         secondaryNetwork=not cluster.is_openshift and {"multus": part("multus-cni"), "cniPlugins": part("plugins")},
     )

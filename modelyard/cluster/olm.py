@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from modelyard.cluster import mirror
-from modelyard.cluster.gates import VERSION
 from modelyard.cluster.versions import line_of
 from modelyard.cluster.waves import Wave, steps
-from modelyard.manifests.bundle import Item
+from modelyard.gates import VERSION
+from modelyard.manifests.bundle import Item, retained
 from modelyard.manifests.objects import Json, filled, manifest, marked
 from modelyard.stackfile.cluster import Cluster
 
@@ -44,10 +44,12 @@ def items(cluster: Cluster, name: str, version: str, wave: Wave = Wave.OPERATORS
         "sourceNamespace": mirror.MARKETPLACE,
         "installPlanApproval": "Manual",
     }
-    if version.count(".") > 1:  # Red Hat's have a build stamp in place of the v
-        spec |= filled(startingCSV=f"{package.name}.{'' if name in ('nfd', 'sriov') else 'v'}{version}")
+    if version.count(".") > 1:  # NFD alone has no v
+        spec |= filled(startingCSV=f"{package.name}.{'' if name == 'nfd' else 'v'}{version}")
     subscription = manifest("operators.coreos.com/v1alpha1", "Subscription", package.name, package.namespace, spec=spec)
-    yield from steps(wave, [namespace], [group], [marked(subscription, annotations={VERSION: f"{name} {version}"})])
+    pinned = marked(subscription, annotations={VERSION: f"{name} {version}"})
+    # OLM leaves an operator installed when its Subscription goes, and no later one can take it over.
+    yield from steps(wave, [namespace], [retained(group)], [retained(pinned)])
 
 
 def discovery() -> Iterator[Item]:

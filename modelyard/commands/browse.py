@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from modelyard import tables
+from modelyard.cards import Card
 from modelyard.catalog import choice, lookup
 from modelyard.catalog.schema import Entry
 from modelyard.commands.planning import naming
 from modelyard.errors import ModelyardError
-from modelyard.fit.cards import Card
 from modelyard.units import parse_size
 
 Json = dict[str, Any]
@@ -66,8 +67,7 @@ def as_table(models: Sequence[Json]) -> str:
         engines = ", ".join(dict.fromkeys(variant["engine"] for variant in variants))
         about = " ".join((model.get("problem") or model["description"]).split())
         rows.append((model["model"], engines, least.get("needs", ""), about))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return tables.as_table(rows)
 
 
 def _memory(variant: Json) -> int:

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from modelyard import checkout, project, targets
+from modelyard.cluster import versions
 from modelyard.differences import differences
 from modelyard.errors import ModelyardError
 from modelyard.process import run
 from modelyard.project import StackFile
 from modelyard.report import Change, Diff
 from modelyard.stackfile.applications import Allow, Application
+from modelyard.stackfile.cluster import Cluster
 from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import references
@@ -41,12 +43,21 @@ def against(root: Path, name: str, base: str) -> Diff:
         if plan.problems:
             raise ModelyardError("\n".join(plan.problems.values()))
         earlier, releases_before, unknown = _base(old / inside.strip(), name)
+    _check_upgrades(earlier.stack.cluster if earlier else None, after.stack.cluster)
     before, now = ({release.name: release for release in releases} for releases in (releases_before, plan.releases))
     target, changes = targets.of(after), list[Change]()
     if earlier and (left := targets.of(earlier)).kind != target.kind:
         changes, before = [change for release in releases_before for change in left.changes(release, None)], {}
     changes += [change for key in before | now for change in target.changes(before.get(key), now.get(key))]
     return Diff(sorted(changes, key=lambda change: (change.name, change.kind)), [*_grants(earlier, after), *unknown])
+
+
+def _check_upgrades(before: Cluster | None, after: Cluster | None) -> None:
+    """Under Argo CD, no `up` sees them."""
+    old, new = (versions.of_operators(it) if it else {} for it in (before, after))
+    for name in sorted(old.keys() & new.keys()):
+        if problem := versions.bad_step(name, old[name], new[name], can_go_back=not (after and after.is_openshift)):
+            raise ModelyardError(f"The {name} operator: {problem}.")
 
 
 def _copy(root: Path, target: Path, *selection: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from pulumi import automation
 from pydantic import TypeAdapter
 
-from modelyard.differences import SECRET, differences
+from modelyard.differences import PULUMI_MARK, SECRET, differences
 from modelyard.errors import ModelyardError
 from modelyard.manifests.bundle import is_retained
 from modelyard.manifests.changes import change as change_between
@@ -23,7 +23,6 @@ Events = list[automation.EngineEvent]
 _OURS = "pulumi-python:dynamic/swarm:"
 _ACTIONS: dict[str, Action] = {"create": "create", "update": "update", "replace": "update", "delete": "delete"}
 _BOOKKEEPING = ("__provider", "hashedName", "secretParts", "keyId", "adopt", "ignoreDrift")
-_PULUMI_SECRET = "4dabf18193072939515e22adb298388d"
 _NOISE = ("update failed", "preview failed", "an unhandled error occurred")
 
 
@@ -124,4 +123,4 @@ def _inputs(state: automation.StepEventStateMetadata | None) -> dict[str, Any]:
 def _masked(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
-    return SECRET if _PULUMI_SECRET in value else {key: _masked(item) for key, item in value.items()}
+    return SECRET if PULUMI_MARK in value else {key: _masked(item) for key, item in value.items()}

@@ -13,8 +13,8 @@ from modelyard.cluster import argocd
 from modelyard.cluster.export import Export, files
 from modelyard.errors import ModelyardError
 from modelyard.manifests.bundle import Bundle, Facts, Given
-from modelyard.manifests.stack import unsealed
 from modelyard.project import StackFile
+from modelyard.targets.kubernetes_plan import unsealed
 
 _FOLDERS = ("cluster-config", "overlays", "applications", "argocd")
 _HEADER = "# Written by `modelyard export gitops`. Change the stack file, and export again.\n"
@@ -35,8 +35,14 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 
 def gitops(root: Path, names: Sequence[str], folder: Path) -> list[str]:
     """Stacks that the folder has already are written again, since they share its base. Returns what to know."""
-    earlier = [path.name for path in folder.glob("overlays/*") if path.name in project.stack_names(root)]
-    exports, notes = zip(*(_export(project.load(root, name)) for name in sorted({*names, *earlier})), strict=True)
+    earlier = {path.name for path in folder.glob("overlays/*")}
+    if unknown := sorted(earlier - set(project.stack_names(root))):
+        places = ", ".join(f"{folder / name / unknown[0]}" for name in _FOLDERS[1:])
+        raise ModelyardError(f"{folder} has the stack '{unknown[0]}', and this project has not. Remove {places} first.")
+    exports, notes = zip(
+        *(_export(project.load(root, name), folder) for name in sorted({*names, *earlier})), strict=True
+    )
+    contents = files(exports)
     present = [path for name in _FOLDERS for path in (folder / name).rglob("*") if path.is_file()]
     try:
         if foreign := [
@@ -47,7 +53,7 @@ def gitops(root: Path, names: Sequence[str], folder: Path) -> list[str]:
             )
         for name in _FOLDERS:
             shutil.rmtree(folder / name, ignore_errors=True)
-        for name, content in files(exports).items():
+        for name, content in contents.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             plain = json.loads(json.dumps(content))
             (folder / name).write_text(_HEADER + yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=120))
@@ -56,7 +62,7 @@ def gitops(root: Path, names: Sequence[str], folder: Path) -> list[str]:
     return [note for found in notes for note in found]
 
 
-def _export(file: StackFile) -> tuple[Export, list[str]]:
+def _export(file: StackFile, folder: Path) -> tuple[Export, list[str]]:
     if not (cluster := file.stack.cluster) or not (argo := cluster.argocd):
         fix = "Add `cluster.argocd: {repoURL: URL}`, with the repository that it will read"
         raise ModelyardError(f"Stack '{file.name}' has no cluster for Argo CD. {fix}.")
@@ -65,12 +71,16 @@ def _export(file: StackFile) -> tuple[Export, list[str]]:
     if plan.problems:
         raise ModelyardError("\n".join(plan.problems.values()))
     bundles = [*filter(None, [plan.cluster]), *plan.applications.values()]
-    secrets = [str(item.key) for bundle in bundles for item in bundle.items if item.key.kind == "Secret"]
-    notes = (
-        []
-        if argo.hand_over
-        else [f"{file.name}: {secret} is left out. Create it yourself, or set handOver." for secret in secrets]
-    )
+    notes = [
+        f"{file.name}: {item.key} is left out. {'Add to it' if item.is_patch else 'Create it'}, or set handOver."
+        for bundle in bundles
+        for item in bundle.items
+        if item.key.kind == "Secret" and not argo.hand_over
+    ]
+    if argo.path != "." and not folder.resolve().match(argo.path):
+        notes.append(
+            f"{file.name}: Argo CD will look under {argo.path}, which is cluster.argocd.path, and not {folder}."
+        )
     if cluster.oauth and not argo.hand_over:
         notes.append(f"{file.name}: Argo CD will replace the cluster's identity providers. List all, or set handOver.")
     if file.stack.models or file.stack.edge or file.stack.control_plane:

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from modelyard.cards import CARDS_MIB, GIB, Card, card_of, cards_like, product_name
 from modelyard.catalog import lookup, repository
 from modelyard.commands.planning import naming, pinned
 from modelyard.engines import ENGINES
 from modelyard.engines.base import Settings
 from modelyard.engines.flags import as_yaml
+from modelyard.engines.shape import UnknownShape, shape_of
 from modelyard.errors import ModelyardError, suggest
 from modelyard.fit import weights
-from modelyard.fit.cards import CARDS_MIB, GIB, Card, card_of, cards_like, product_name
-from modelyard.fit.shape import UnknownShape, shape_of
 from modelyard.fit.verdict import Load, Verdict, judge, unchecked
 from modelyard.jsonfile import read_json
 from modelyard.plan import sizing

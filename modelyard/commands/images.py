@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from importlib import metadata
 from typing import Any
 
-from modelyard import targets
-from modelyard.cluster import charts, mirror, olm, versions
+from modelyard import gates, targets
+from modelyard.cluster import charts, mirror, versions
+from modelyard.cluster.images import in_mirror, path_of
 from modelyard.distributions import installed_for
 from modelyard.errors import ModelyardError
 from modelyard.kube import PLUGIN_VERSION
+from modelyard.manifests.objects import annotation
 from modelyard.plan.stack import Plan, resolve_model
 from modelyard.plan.weights_job import python_image
 from modelyard.project import StackFile
 from modelyard.providers.images import familiar, registry_of
-from modelyard.stackfile.cluster import Cluster
 
 PULUMI_CLI = "3.125.0"
+_NAME_THE_SYSTEM = "A driver's tag names the nodes' system. Give --node-system, such as ubuntu24.04 or rhel9.6."
 
 
 @dataclass(frozen=True, order=True)
@@ -35,13 +37,13 @@ def needs(file: StackFile, system: str | None = None) -> tuple[list[Need], list[
     found = [*_images(file, origin, plan), *_charts(file), *_models(file, plan), *_own(file)]
     notes = [note for note in plan.notes if note.startswith("The chart")]
     if cluster and cluster.is_openshift:
-        found += _operators(cluster)
+        found += _operators(file, plan)
     if system:
         found = [
             Need(it.kind, *(name.replace("-SYSTEM", f"-{system}") for name in (it.name, it.source))) for it in found
         ]
     elif any("-SYSTEM" in need.name for need in found):
-        notes.append("A driver's tag names the nodes' system. Give --node-system, such as ubuntu24.04 or rhel9.6.")
+        notes.append(_NAME_THE_SYSTEM)
     return sorted(set(found)), notes
 
 
@@ -61,24 +63,23 @@ def _images(file: StackFile, origin: StackFile, plan: Plan[Any]) -> Iterator[Nee
     engines = {
         it.release.model.image: resolve_model(file, it.release.name).model.image for it in plan.documents.values()
     }
-    gap = stack.cluster and stack.cluster.mirror
     for source in sources:
         name = engines.get(source) or source
-        yield Need("image", mirror.in_mirror(name, gap.registry) if gap else name, _in_full(source))
+        yield Need("image", in_mirror(name, stack), _in_full(source))
 
 
 def _in_full(image: str) -> str:
-    return mirror.in_mirror(familiar(image), "docker.io") if registry_of(image) == "docker.io" else image
+    return f"docker.io/{path_of(familiar(image))}" if registry_of(image) == "docker.io" else image
 
 
-def _operators(cluster: Cluster) -> Iterator[Need]:
+def _operators(file: StackFile, plan: Plan[Any]) -> Iterator[Need]:
     """A bundle names its own images, and oc-mirror copies those with it."""
-    for name, version in versions.of_operators(cluster).items():
-        package = olm.PACKAGES[name]
-        source = mirror.index_of(package.catalog, cluster)
-        index = mirror.in_mirror(source, cluster.mirror.registry) if cluster.mirror else source
-        title = f"{package.name} {olm.channel_of(cluster, name, version)} {version}"
-        yield Need("operator", f"{index} {title}", f"{source} {title}")
+    cluster = file.stack.cluster
+    for item in (it.manifest for release in plan.releases for it in release.items if it.key.kind == "Subscription"):
+        if cluster and (catalog := mirror.catalog_of(item)):
+            source, version = mirror.index_of(catalog, cluster), annotation(item, gates.VERSION).partition(" ")[2]
+            title = f"{item['spec']['name']} {item['spec'].get('channel', 'stable')} {version or 'latest'}"
+            yield Need("operator", f"{in_mirror(source, file.stack)} {title}", f"{source} {title}")
 
 
 def _charts(file: StackFile) -> Iterator[Need]:
@@ -115,6 +116,8 @@ def _own(file: StackFile) -> Iterator[Need]:
 
 def as_oc_mirror(found: list[Need]) -> dict[str, Any]:
     """For its version 2."""
+    if any("-SYSTEM" in need.source for need in found):
+        raise ModelyardError(_NAME_THE_SYSTEM)
     catalogs: dict[str, list[dict[str, Any]]] = {}
     for index, package, channel, version in (need.source.split() for need in found if need.kind == "operator"):
         pin = {"minVersion": version, "maxVersion": version} if version.count(".") > 1 else {}

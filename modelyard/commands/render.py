@@ -8,7 +8,7 @@ from modelyard.commands.planning import naming
 from modelyard.errors import ModelyardError, suggest
 from modelyard.plan import inference
 from modelyard.plan.document import Document
-from modelyard.plan.names import Names
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets, references
 from modelyard.targets import offline, swarm

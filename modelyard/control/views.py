@@ -6,13 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from modelyard import history
+from modelyard.cards import card_of
 from modelyard.catalog import lookup
 from modelyard.commands import browse, releases
 from modelyard.control.controller import Controller
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
 from modelyard.errors import ModelyardError, suggest
-from modelyard.fit.cards import card_of
 from modelyard.report import Diff
 
 Json = dict[str, Any]

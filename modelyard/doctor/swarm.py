@@ -9,7 +9,6 @@ from pathlib import PurePosixPath
 from modelyard import node as on_node
 from modelyard.doctor import Finding, Report, certificate, gpu, host
 from modelyard.plan import traefik
-from modelyard.plan.names import Names
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.stack import resolve_model
 from modelyard.plan.weights_job import python_image
@@ -20,6 +19,7 @@ from modelyard.providers.rules import VISIBLE_DEVICES
 from modelyard.providers.swarm import owner_name
 from modelyard.providers.wire import dig
 from modelyard.stackfile.edge import Edge
+from modelyard.stackfile.names import Names
 from modelyard.units import parse_duration
 
 

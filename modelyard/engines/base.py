@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from modelyard.cards import Card
 from modelyard.engines.flags import Flags
-from modelyard.fit.cards import Card
-from modelyard.fit.shape import Shape
+from modelyard.engines.shape import Shape
 from modelyard.stackfile.models import Model
 
 Settings = dict[str, Any]  # some keys of a model, as the stack file spells them

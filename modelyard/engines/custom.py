@@ -1,9 +1,9 @@
 """Any server that speaks the OpenAI or Anthropic API. Nothing is assumed about its arguments."""
 
+from modelyard.cards import Card
 from modelyard.engines.base import Budget, Engine, Settings
 from modelyard.engines.flags import Flags
-from modelyard.fit.cards import Card
-from modelyard.fit.shape import Shape, UnknownShape
+from modelyard.engines.shape import Shape, UnknownShape
 from modelyard.stackfile.models import Model
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from modelyard.fit.shape import UnknownShape
+from modelyard.engines.shape import UnknownShape
 from modelyard.validation import Mistake
 
 Flags = dict[str, Any]

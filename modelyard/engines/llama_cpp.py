@@ -2,10 +2,10 @@
 
 import math
 
+from modelyard.cards import GIB, Card
 from modelyard.engines.base import USE_EDGE, USE_NAME, USE_PORT, USE_WEIGHTS, Budget, Engine, Settings
 from modelyard.engines.flags import Flags, number, refuse_to_size
-from modelyard.fit.cards import GIB, Card
-from modelyard.fit.shape import Shape, UnknownShape
+from modelyard.engines.shape import Shape, UnknownShape
 from modelyard.stackfile.models import Model
 from modelyard.validation import Mistake
 

@@ -2,6 +2,7 @@
 
 import re
 
+from modelyard.cards import GIB, Card
 from modelyard.engines.base import (
     USE_EDGE,
     USE_NAME,
@@ -14,8 +15,7 @@ from modelyard.engines.base import (
     offline,
 )
 from modelyard.engines.flags import Flags, check_cards, check_fraction, number, refuse_to_size
-from modelyard.fit.cards import GIB, Card
-from modelyard.fit.shape import Shape
+from modelyard.engines.shape import Shape
 from modelyard.stackfile.models import Model
 
 _FRACTION_FLAG = "gpu-memory-utilization"

@@ -4,10 +4,10 @@ import bisect
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from modelyard.cards import GIB, Card
 from modelyard.engines.base import Budget, Engine
 from modelyard.engines.flags import Flags, as_yaml
-from modelyard.fit.cards import GIB, Card
-from modelyard.fit.shape import Shape, UnknownShape
+from modelyard.engines.shape import Shape, UnknownShape
 
 _LONGEST = 2**26  # tokens
 _LEAST_USEFUL = 1024

@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from modelyard.cluster import gates
+from modelyard import gates
 from modelyard.kube import health, pods
 from modelyard.kube.client import Absent, Cluster
 from modelyard.manifests.bundle import Item

@@ -8,7 +8,7 @@ from contextlib import suppress
 from modelyard import yamltree
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Cluster, Forbidden, Objects
-from modelyard.manifests.bundle import BACK_END, Bundle, Facts, is_retained, target_of
+from modelyard.manifests.bundle import BACK_END, Bundle, Facts, is_retained, owner_of, target_of
 from modelyard.manifests.objects import (
     OWNER,
     RELEASE,
@@ -21,7 +21,6 @@ from modelyard.manifests.objects import (
     label,
     manifest,
 )
-from modelyard.manifests.stack import owner_of
 from modelyard.project import StackFile
 from modelyard.yamltree import Node
 

@@ -119,7 +119,9 @@ def arranged(given: Given, found: list[Json], home: str, cluster_kinds: Collecti
 def _placed(item: Json, home: str, facts: Facts, known: Mapping[str, bool]) -> Json:
     if (is_namespaced := facts.is_namespaced(item)) is None:
         is_namespaced = known.get(item["kind"], not _CLUSTER_WIDE.fullmatch(item["kind"]))
-    return merged(item, {"metadata": {"namespace": str(key_of(item).namespace or home) if is_namespaced else None}})
+    return merged(
+        item, {"metadata": {"namespace": str(key_of(item).namespace or home) or None if is_namespaced else None}}
+    )
 
 
 def _as_kept(item: Json) -> Json:

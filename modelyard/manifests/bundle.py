@@ -1,12 +1,14 @@
 """A release on Kubernetes: its objects, and how to deploy them."""
 
+import hashlib
 import hmac
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from modelyard.cluster.gates import gate_of
+from modelyard.gates import gate_of
 from modelyard.manifests.objects import (
     HOLD_DATA,
     OWN_PREFIX,
@@ -19,8 +21,8 @@ from modelyard.manifests.objects import (
     label,
     marked,
 )
-from modelyard.plan.names import Names
 from modelyard.project import StackFile
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import KubernetesTarget, Stack
 from modelyard.stackfile.secrets import Secrets
 from modelyard.units import parse_duration
@@ -148,3 +150,13 @@ class Given:
 
 def target_of(file: StackFile) -> KubernetesTarget:
     return file.stack.kubernetes or KubernetesTarget()
+
+
+def owner_of(file: StackFile) -> str:
+    """As a label can hold it."""
+    name = f"{file.project_name()}.{file.name}"
+    return (
+        name
+        if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,61}[A-Za-z0-9]", name, re.ASCII)
+        else hashlib.sha1(name.encode()).hexdigest()
+    )

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from modelyard.cluster.gates import MIG_LAYOUT, VERSION
 from modelyard.differences import SECRET, Difference, differences
+from modelyard.gates import MIG_LAYOUT, VERSION
 from modelyard.manifests.bundle import BOOKKEEPING, name_of
 from modelyard.manifests.objects import Json, annotation, is_workload, pod_templates
 from modelyard.providers.cost import Cost

@@ -10,12 +10,12 @@ from typing import Any
 
 from modelyard import yamltree
 from modelyard.checkout import Checkout
+from modelyard.differences import PULUMI_MARK
 from modelyard.errors import ModelyardError
 from modelyard.manifests.objects import Json, maps_in
 from modelyard.yamltree import Node
 
 MAX_FILES, MAX_MIB = 5000, 64
-_PULUMI_MARK = "4dabf18193072939515e22adb298388d"  # Pulumi would read a map with this key as a file or a resource
 
 
 def from_files(files: Checkout, paths: Iterable[str]) -> list[Json]:
@@ -45,8 +45,8 @@ def objects_in(documents: Iterable[Node]) -> Iterator[Json]:
             if not isinstance(given, dict) or not all(isinstance(value, str) for value in given.values()):
                 place = node.find(["metadata", key]).place
                 raise ModelyardError(f"{place}: metadata.{key}: expected a map of text. Put each value in quotes.")
-        if any(_PULUMI_MARK in it for it in maps_in(item)):
-            raise ModelyardError(f"{node.place}: has the key {_PULUMI_MARK}, which is Pulumi's own. Remove it.")
+        if any(PULUMI_MARK in it for it in maps_in(item)):
+            raise ModelyardError(f"{node.place}: has the key {PULUMI_MARK}, which is Pulumi's own. Remove it.")
         about = {
             key: item["metadata"][key]
             for key in ("name", "namespace", "labels", "annotations", "finalizers")

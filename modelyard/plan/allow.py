@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from pydantic.alias_generators import to_snake
 
-from modelyard.plan.names import Names
 from modelyard.providers.base import NAMESPACE
 from modelyard.providers.rules import VISIBLE_DEVICES
 from modelyard.providers.spec import Mount, ServiceSpec
 from modelyard.release import Release
 from modelyard.stackfile.applications import Allow
+from modelyard.stackfile.names import Names
 
 _RESERVED_LABELS = ("modelyard.", "com.swarmcli.", "com.docker.swarm.")
 # Swarm expands templates in mounts and host names. These are the ones whose value a service cannot choose.

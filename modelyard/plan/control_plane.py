@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from modelyard.errors import ModelyardError
-from modelyard.plan.names import Names
 from modelyard.providers.endpoint import OVERRIDE
 from modelyard.release import Release
 from modelyard.stackfile.control_plane import ControlPlane, Service
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.secrets import Secrets, references
 from modelyard.templating.chart import built_in
 from modelyard.validation import Mistake

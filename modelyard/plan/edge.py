@@ -8,9 +8,9 @@ from typing import Any
 from modelyard.charts.edge.files import gate
 from modelyard.plan import traefik
 from modelyard.plan.certificates import check_pair
-from modelyard.plan.names import Names
 from modelyard.release import Release
 from modelyard.stackfile.edge import Edge
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets
 from modelyard.stackfile.values import slug

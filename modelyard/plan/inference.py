@@ -6,12 +6,12 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from modelyard.plan import provenance, weights_job
-from modelyard.plan.names import Names
 from modelyard.plan.resolve import MODELS, Resolved
 from modelyard.providers import rules
 from modelyard.providers.drain import Drain
 from modelyard.release import Release
 from modelyard.stackfile.models import Model
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets
 from modelyard.stackfile.site import Site

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from modelyard.cards import card_of
 from modelyard.catalog import choice, lookup, repository
 from modelyard.catalog.schema import COMMIT, Source, Variant, hash_of
 from modelyard.engines import ENGINES, flags
 from modelyard.engines.base import Engine, Settings
 from modelyard.errors import ModelyardError, nearest
-from modelyard.fit.cards import card_of
 from modelyard.plan import layers
 from modelyard.plan.layers import Layers
 from modelyard.providers.images import familiar, registry_of

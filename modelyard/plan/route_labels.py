@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 
 from modelyard.plan.allow import Need
-from modelyard.plan.names import Names
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Release
+from modelyard.stackfile.names import Names
 
 ANY_HOST = "any"
 _NAMED = re.compile(r"traefik\.(?:http|tcp|udp)\.(router|service|middleware)s\.([^.]+)\.")

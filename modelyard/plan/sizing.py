@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from modelyard.cards import card_of, cards_like
 from modelyard.catalog import repository
 from modelyard.engines import flags
+from modelyard.engines.shape import Shape, UnknownShape, shape_of
 from modelyard.errors import ModelyardError
 from modelyard.fit import weights
-from modelyard.fit.cards import card_of, cards_like
-from modelyard.fit.shape import Shape, UnknownShape, shape_of
 from modelyard.fit.verdict import Load, Verdict, judge, unchecked
 from modelyard.jsonfile import read_json
 from modelyard.node.hub import Hub

@@ -6,9 +6,9 @@ from typing import Any
 
 from modelyard.charts.edge.files import gate
 from modelyard.plan import control_plane
-from modelyard.plan.names import Names
 from modelyard.stackfile.applications import Application
 from modelyard.stackfile.edge import Edge
+from modelyard.stackfile.names import Names
 from modelyard.validation import Mistake
 
 # Exact paths, because engines keep unguarded admin routes beside these, some of them under /v1.

@@ -4,11 +4,11 @@ from pathlib import PurePosixPath
 
 from modelyard import node
 from modelyard.node.weights import Order
-from modelyard.plan.names import Names
 from modelyard.plan.resolve import Resolved
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Content
 from modelyard.stackfile.edge import EdgeImages
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets
 from modelyard.stackfile.site import Hub, Site

@@ -6,16 +6,15 @@ from functools import cached_property
 
 import pulumi
 
-from modelyard.cluster import checks
 from modelyard.errors import ModelyardError
 from modelyard.kube import capacity, survey
 from modelyard.kube.client import Cluster, Objects
 from modelyard.kube.compare import Comparison
-from modelyard.manifests.bundle import KEY_ID, MODEL, PROTECT, Bundle, target_of
+from modelyard.manifests.bundle import KEY_ID, MODEL, PROTECT, Bundle, owner_of, target_of
 from modelyard.manifests.objects import OWNER, RELEASE, Json, Key, annotation, is_workload, key_of, label, manifest
-from modelyard.manifests.stack import owner_of
 from modelyard.plan import control_plane, provenance
 from modelyard.plan.stack import Plan
+from modelyard.program import cluster_preflight
 from modelyard.project import StackFile
 from modelyard.providers import ownership, scope
 from modelyard.providers.base import is_switched_on
@@ -74,7 +73,7 @@ class Preflight:
         adopts = bool((app and app.adopt) or (section and section.adopt))
         found = [f"{it.item.key}: {problem}." for it in compared if (problem := self._obstacle(it, adopts))]
         if section and not scope.current():
-            found = [*checks.obstacles(self.cluster, section, compared), *found]
+            found = [*cluster_preflight.obstacles(self.cluster, section, compared), *found]
         if bundle is self.plan.models:
             found += [*self._for_the_models(compared), *([] if is_built_first else self._without_room(compared))]
         return list(dict.fromkeys(found))

@@ -8,17 +8,17 @@ from modelyard.components import Application, ControlPlane, Edge, Inference
 from modelyard.components.placeholders import Placeholders
 from modelyard.errors import ModelyardError
 from modelyard.plan import logins
-from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan
-from modelyard.plan.swarm import build
 from modelyard.program import swarm_preflight as preflight
 from modelyard.project import StackFile
-from modelyard.providers import Network, Roster, Swarm, outcomes, scope
+from modelyard.providers import Network, Roster, Swarm, leftovers, outcomes, scope
 from modelyard.providers.scope import Scope
 from modelyard.release import Release
 from modelyard.stackfile import applications
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets
+from modelyard.targets.swarm_plan import build
 
 
 async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
@@ -52,9 +52,19 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
         if names.server not in target.ours:
             await outcomes.others_settled()  # it would begin its own runs while this one still writes
         ControlPlane(plan.control, stack.control_plane, models, swarm)
+    await outcomes.others_settled()  # a model is declared only once its weights are ready
     if run:
-        await outcomes.others_settled()  # a model is declared only once its weights are ready
         placeholders.declare(run.kept)
+    if not pulumi.runtime.is_dry_run() and not outcomes.has_failed():
+        _tidy(target, plan, hash_key, run)
+
+
+def _tidy(target: preflight.Target, plan: Plan[Release], hash_key: str, run: Scope | None) -> None:
+    declared = {name for release in plan.releases for name in release.networks}
+    for kind in ("secrets", "configs"):
+        declared |= {name for release in plan.releases for name in release.hashed_names(kind, hash_key).values()}
+    owner = target.swarm.properties()["owner"]
+    leftovers.remove(target.engine, owner, declared, lambda stack: not run or stack in run.prunes)
 
 
 async def _checked(

@@ -9,7 +9,6 @@ import pulumi
 
 from modelyard.errors import ModelyardError
 from modelyard.plan import allow, control_plane, provenance, route_labels
-from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan
 from modelyard.providers import capacity, companions, inputs, overlap, ownership, placement, scope, update
 from modelyard.providers.base import NAMESPACE, is_switched_on, labels_of, owner_of
@@ -19,6 +18,7 @@ from modelyard.providers.spec import from_engine
 from modelyard.providers.swarm import Swarm
 from modelyard.release import Release
 from modelyard.stackfile.applications import Application
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 
 

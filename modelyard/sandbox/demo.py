@@ -5,7 +5,6 @@ import os
 import secrets
 import ssl
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ from typing import Any
 
 import httpx
 
-from modelyard.errors import ModelyardError
 from modelyard.process import run
 from modelyard.sandbox import stage
 from modelyard.sandbox.certificate import self_signed
+from modelyard.sandbox.story import expect, say, tell
 
 _STAGE = stage.current()
 _MODEL = _STAGE.model("demo", "chat")
@@ -60,15 +59,6 @@ class Demo:
         audit = subprocess.run(["modelyard", "drift", "--json"], cwd=self.project, capture_output=True, text=True)
         expect("the audit's error", audit.stderr, "")
         return [field["path"] for change in json.loads(audit.stdout)["changes"] for field in change["fields"]]
-
-
-def expect(what: str, actual: object, expected: object) -> None:
-    if actual != expected:
-        raise ModelyardError(f"The demo went wrong: {what} is {actual!r}, and should be {expected!r}.")
-
-
-def say(topic: str, text: str) -> None:
-    print(f"{topic:<10} {text}", flush=True)
 
 
 def _deploy(demo: Demo) -> None:
@@ -125,15 +115,6 @@ def main() -> None:
         _drift(demo)
         _rotate(demo, key, container)
     say("Done", f"the {_STAGE.noun}, and everything in it, ends with this command")
-
-
-def tell(story: Callable[[], None]) -> None:
-    try:
-        story()
-    except ModelyardError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
 
 
 if __name__ == "__main__":

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from modelyard.process import run
 from modelyard.sandbox import server_image, stage
-from modelyard.sandbox.demo import expect, say, tell
 from modelyard.sandbox.stage import BUSYBOX
-from modelyard.sandbox.team import Team, until
+from modelyard.sandbox.story import expect, say, tell, until
+from modelyard.sandbox.team import Team
 
 _AT_REST = {"sync": "synced", "health": "healthy", "run": None}
 

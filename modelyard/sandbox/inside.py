@@ -66,7 +66,7 @@ def _set_up(box: Path, gpus: int) -> None:
     Path("/run/docker.sock").symlink_to(box / "docker.sock")  # where stack files expect it
     run("docker", "swarm", "init", "--advertise-addr", ADDRESS)
     (box / "state").mkdir()
-    run("pulumi", "login", f"file://{box}/state")
+    run("pulumi", "login", f"file://{box}/state", cwd=box)
 
 
 def _main(box: str, gpus: str, *command: str) -> None:

@@ -69,8 +69,8 @@ def _environment(box: Path) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("DOCKER_", "KUBERNETES_"))
-        and name not in ("PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN", kubernetes.SWITCH)
+        if not name.startswith(("DOCKER_", "KUBERNETES_", "MODELYARD_"))
+        and name not in ("PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN", "PULUMI_STACK")
     }
     if "PULUMI_CONFIG_PASSPHRASE_FILE" not in inherited:
         inherited.setdefault("PULUMI_CONFIG_PASSPHRASE", "sandbox")

@@ -3,32 +3,20 @@
 import hmac
 import secrets
 import ssl
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 import yaml
 
-from modelyard.errors import ModelyardError
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
 from modelyard.sandbox.forge import Forge
 from modelyard.sandbox.stage import IDLE, Stage
+from modelyard.sandbox.story import until
 
-T = TypeVar("T")
 Json = dict[str, Any]
 MODELS_HOST = "llm.localhost"
-
-
-def until(what: str, condition: Callable[[], T | None], seconds: float = 300) -> T:
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        if time.monotonic() > deadline:
-            raise ModelyardError(f"The demo went wrong: it waited in vain for {what}.")
-        time.sleep(0.25)
-    return found
 
 
 class Team:
@@ -46,8 +34,8 @@ class Team:
             "gitToken": self.forge.token,
             "alerts": f"jsons://{self.forge.host}/alerts?verify=no",
         }
-        pairs = [word for name, value in self.secrets.items() for word in ("--secret", f"{name}={value}")]
-        run("pulumi", "config", "set-all", *pairs, cwd=self.project)
+        for setting, value in self.secrets.items():
+            run("pulumi", "config", "set", "--secret", setting, input=value, cwd=self.project)
         self.stack = self._first_stack(image)
         self.files: Json = {"tls.crt": self.certificate, "forge.crt": self.forge.certificate}
         self.files |= {f"apps/{app}.yml": stage.application("1") for app in ("web", "reports")}

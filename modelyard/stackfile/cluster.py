@@ -17,6 +17,7 @@ MigProfile = Annotated[str, matching(r"\dg\.\d+gb", "a MIG profile, such as 1g.1
 Word = Annotated[str, matching(r"\S+", "one word, with no space in it")]
 Folder = Annotated[str, matching(r"\.|\w[\w.-]*(/\w[\w.-]*)*", "a folder of the repository")]
 Revision = Annotated[str, matching(r"\w[\w./@+-]*", "a branch, a tag or a commit")]
+UNSHARED = "unshared"  # the profile of the nodes that are not sliced
 WaveName = Literal["trust", "operators", "configuration", "tenants"]
 
 
@@ -67,6 +68,8 @@ class Mig(Section):
     @model_validator(mode="after")
     def _names_real_layouts(self) -> Self:
         for node, layout in self.nodes.items():
+            if self.strategy == "single" and (layout == "all-balanced" or len(self.layouts.get(layout, ())) > 1):
+                raise Mistake(["nodes", node], "has slices of several sizes, which needs `strategy: mixed`. Set that")
             if self.layouts and layout not in (*self.layouts, "all-disabled"):
                 raise Mistake(["nodes", node], f"your own `layouts` replace NVIDIA's. {suggest(layout, self.layouts)}")
             if not self.layouts and not layout.startswith("all-"):
@@ -86,6 +89,8 @@ class Gpus(Section):
     def _gives_each_node_one_profile(self) -> Self:
         taken: dict[str, str] = {}
         for name, slices in self.time_slicing.items():
+            if name == UNSHARED:
+                raise Mistake(["timeSlicing", name], "is the profile of the other nodes. Choose another name")
             for node in slices.nodes or ["the other nodes"]:
                 if taken.setdefault(node, name) != name:
                     raise Mistake(["timeSlicing", name], f"is for {node}, and so is '{taken[node]}'. Keep one")
@@ -225,6 +230,8 @@ class ArgoCd(Section):
     ssh_key: SecretRef | None = None
     ca_certificate: Text | None = None
     """A PEM file of the project, for the Git host."""
+    known_hosts: Text | None = None
+    """A file of the project, from ssh-keyscan. It replaces Argo CD's own list, which has only the public Git hosts."""
 
 
 class Cluster(Section):
@@ -278,6 +285,12 @@ class Cluster(Section):
                 raise Mistake(
                     ["operators", name, key], f"means nothing here, where operators come from {way}. Remove it"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _has_one_default_class(self) -> Self:
+        if len(defaults := [name for name, settings in self.storage.items() if settings.default]) > 1:
+            raise Mistake(["storage", defaults[1], "default"], f"is also set for {defaults[0]}. Keep one")
         return self
 
     @model_validator(mode="after")

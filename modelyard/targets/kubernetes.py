@@ -7,14 +7,25 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-from modelyard.cluster.mirror import is_public
+from modelyard.cluster.images import with_images
 from modelyard.doctor import Report
 from modelyard.doctor.kubernetes import examine
 from modelyard.history import Revision
 from modelyard.kube import records, resources, survey
 from modelyard.kube.client import Cluster, Refused, connect
 from modelyard.manifests import changes
-from modelyard.manifests.bundle import BOOKKEEPING, DIGEST, Bundle, Facts, Given, is_retained, target_of, title_of
+from modelyard.manifests.application import CRD
+from modelyard.manifests.bundle import (
+    BOOKKEEPING,
+    DIGEST,
+    Bundle,
+    Facts,
+    Given,
+    is_retained,
+    owner_of,
+    target_of,
+    title_of,
+)
 from modelyard.manifests.objects import (
     OWNER,
     Json,
@@ -27,13 +38,13 @@ from modelyard.manifests.objects import (
     merged,
     pod_templates,
 )
-from modelyard.manifests.stack import build, owner_of
 from modelyard.plan.stack import Plan
 from modelyard.project import StackFile
 from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets.base import COMPONENT, Target, Unit
 from modelyard.targets.kubernetes_look import ClusterLook
+from modelyard.targets.kubernetes_plan import build
 
 _DRIVERS = {"driver": "-SYSTEM", "doca-driver": "-SYSTEM-amd64"}  # what an operator adds to their tags
 
@@ -69,16 +80,21 @@ class Kubernetes(Target[Bundle]):
                 yield changes.change(old.get(key), new.get(key))
 
     def images(self, release: Bundle) -> Iterator[str]:
-        """An operator's settings name an image in three parts, or whole in a variable."""
-        for item in (item.manifest for item in release.items if item.key.kind != "CustomResourceDefinition"):
+        """An operator's settings name an image in three parts. A name with no tag outside a pod is one of those."""
+        named: list[str] = []
+
+        def note(image: str) -> str:
+            named.append(image)
+            return image
+
+        for item in (with_images(it.manifest, note) for it in release.items if it.key.kind != CRD):
             yield from (it["image"] for pod in pod_templates(item) for it in containers(pod) if "image" in it)
             for found in maps_in(item):
                 if all(isinstance(found.get(part), str) for part in ("repository", "image", "version")):
                     joint = "@" if found["version"].startswith("sha256:") else ":"
                     system = _DRIVERS.get(found["image"], "") if joint == ":" else ""
                     yield f"{found['repository']}/{found['image']}{joint}{found['version']}{system}"
-                elif is_public(value := str(found.get("value"))) and ":" in value:
-                    yield value
+        yield from (image for image in named if ":" in image.rpartition("/")[2])
 
     def secret_texts(self, release: Bundle) -> Iterator[str]:
         """A Secret also holds user names and ports, and hiding those everywhere would hide the text."""

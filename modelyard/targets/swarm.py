@@ -12,9 +12,7 @@ from modelyard.differences import SECRET
 from modelyard.doctor import Report
 from modelyard.doctor.swarm import examine
 from modelyard.plan.stack import Plan
-from modelyard.plan.swarm import build
 from modelyard.providers import secrecy
-from modelyard.providers.content import name_of_content
 from modelyard.providers.engine import Engine, connect
 from modelyard.providers.rules import with_safe_defaults
 from modelyard.providers.secrecy import wrap_parts
@@ -26,6 +24,7 @@ from modelyard.stackfile.secrets import Secrets
 from modelyard.targets import swarm_changes
 from modelyard.targets.base import COMPONENT, Json, Target, Unit
 from modelyard.targets.swarm_look import SwarmLook
+from modelyard.targets.swarm_plan import build
 
 _RESOURCE = "pulumi-python:dynamic/swarm:"
 _EVENTS = {"type": ["service", "node", "container"], "event": ["create", "update", "remove", "die", "health_status"]}
@@ -66,7 +65,8 @@ class Swarm(Target[Release]):
             yield from secrecy.secret_texts(service.spec.form(), service.secret_parts)
 
     def specs(self, release: Release, hash_key: str) -> tuple[Mapping[str, Any], object]:
-        specs = {service: _as_sent(release, service, hash_key) for service in release.services}
+        hashed = {kind: release.hashed_names(kind, hash_key) for kind in ("secrets", "configs")}
+        specs = {name: _as_sent(service.spec, hashed) for name, service in release.services.items()}
         forms = {service: spec.form() for service, spec in specs.items()}
         return specs, [forms, release.networks, release.logins, _options(release)]
 
@@ -104,13 +104,11 @@ class Swarm(Target[Release]):
         return examine(self.file)
 
 
-def _as_sent(release: Release, service: str, key: str) -> ServiceSpec:
-    form = release.services[service].spec.form()
-    for kind in ("secrets", "configs"):
+def _as_sent(spec: ServiceSpec, hashed: Mapping[str, Mapping[str, str]]) -> ServiceSpec:
+    form = spec.form()
+    for kind, names in hashed.items():
         for file in form.get(kind, {}).values():
-            if (item := getattr(release, kind).get(file["name"])) and not item.options.get("driver"):
-                own_key = "public" if item.options.get("public") else key
-                file["name"] = name_of_content(file["name"], item.data, item.options.get("template_driver"), own_key)
+            file["name"] = names.get(file["name"], file["name"])
     return with_safe_defaults(ServiceSpec.model_validate(form))
 
 

@@ -4,11 +4,11 @@ import pytest
 
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
-from modelyard.sandbox.inside import start_daemon
 from modelyard.sandbox.servers import start
 from tests.live import tools
 from tests.live.cluster import ClusterSite
 from tests.live.harness import OTHER_ADDRESS, Program, Site, docker, free_port
+from tests.live.hosts import Host
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -47,23 +47,10 @@ def other_daemon(tmp_path_factory):
     certificate, key = self_signed(OTHER_ADDRESS)
     for name, content in {"ca.pem": certificate, "cert.pem": certificate, "key.pem": key}.items():
         (folder / name).write_text(content)
-    for command in [
-        "netns add other",
-        "link add other type veth peer name eth0 netns other",
-        "link set other up master br0",
-        f"-n other address add {OTHER_ADDRESS}/24 dev eth0",
-        "-n other link set eth0 up",
-        "-n other link set lo up",
-    ]:
-        run("ip", *command.split())
     tls = {f"tls{flag}": str(folder / f"{name}.pem") for flag, name in [("cacert", "ca"), ("cert",) * 2, ("key",) * 2]}
     hosts = [f"unix://{folder}/docker.sock", f"tcp://{OTHER_ADDRESS}:2376"]
-    daemon = start_daemon(folder, ["nsenter", "--net=/run/netns/other"], gpus=2, hosts=hosts, tlsverify=True, **tls)
-    yield folder
-    daemon.terminate()
-    daemon.wait()
-    run("ip", "link", "delete", "other")
-    run("ip", "netns", "delete", "other")
+    with Host(folder, OTHER_ADDRESS, gpus=2, hosts=hosts, tlsverify=True, **tls):
+        yield folder
 
 
 @pytest.fixture

@@ -8,7 +8,8 @@ from playwright.sync_api import expect
 
 from modelyard.sandbox import gitops, server_image
 from modelyard.sandbox.stage import OnSwarm
-from modelyard.sandbox.team import Team, until
+from modelyard.sandbox.story import until
+from modelyard.sandbox.team import Team
 from tests.live.browser import console, fits_a_phone, log_in
 from tests.live.harness import container, container_spec, docker, free_port, inspect, tasks
 

@@ -127,7 +127,8 @@ def test_openshift_from_nothing_to_tenants_and_then_to_argo_cd(cluster_site, ope
     site.up()  # the double would note the new tenant, had the policy's old `ready` been believed
     cluster["tenants"] = {"products": None}
     site.up()
-    assert (get("namespace", "late"), bool(get("resourcequota", "tenant", "-n", "products"))) == (None, True)
+    until(lambda: not get("namespace", "late"))
+    assert get("resourcequota", "tenant", "-n", "products")
     assert get("rolebindings", "-n", "products") is None
 
     cluster["argocd"] = {"handOver": True, "token": site.secret("gitToken", "git-token")}

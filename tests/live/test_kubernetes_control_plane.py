@@ -7,7 +7,8 @@ from playwright.sync_api import expect
 
 from modelyard.sandbox import gitops, server_image
 from modelyard.sandbox.stage import OnKubernetes
-from modelyard.sandbox.team import Team, until
+from modelyard.sandbox.story import until
+from modelyard.sandbox.team import Team
 from tests.live.browser import console
 from tests.live.cluster import apply, get, kubectl, needs_a_cluster
 from tests.live.harness import free_port

@@ -17,7 +17,7 @@ from modelyard.control.web.access import Caller, Denied
 from modelyard.control.web.api import Number
 from modelyard.control.web.context import Deployer, Parts, Server, Token, Viewer
 from modelyard.errors import ModelyardError
-from modelyard.plan.names import Names
+from modelyard.stackfile.names import Names
 
 router = APIRouter(include_in_schema=False)
 Text = Annotated[str, Form(max_length=8000, pattern=r"^[^\x00]*$")]

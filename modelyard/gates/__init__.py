@@ -1,6 +1,6 @@
 """When each of a GPU cluster's objects is really ready.
 
-`up` asks these, and so does the job that makes Argo CD's waves wait. That runs on a stock Python image, so this file
+`up` asks these, and so does the job that makes Argo CD's waves wait. That runs on a stock Python image, so this package
 uses only the standard library.
 """
 
@@ -194,12 +194,9 @@ def _operator(csv: Json, name: str, view: View) -> State:
 
 
 def _discovery(live: Json, view: View) -> State:
+    """It also says Degraded while its first pods start."""
     if not _holds(live, "Available"):
-        return (
-            ("stuck", _quoted(live, "Degraded"))
-            if _holds(live, "Degraded")
-            else ("progressing", _quoted(live, "Available"))
-        )
+        return "progressing", _quoted(live, "Degraded" if _holds(live, "Degraded") else "Available")
     if not any("feature.node.kubernetes.io/pci-10de.present" in _labels(node) for node in view.list("/api/v1/nodes")):
         return "progressing", "no node is labelled as having an NVIDIA card"
     return _current(live, view)

@@ -1,6 +1,5 @@
 """The plan of a whole stack on Kubernetes."""
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -9,15 +8,15 @@ from dataclasses import replace
 
 from modelyard.cluster import argocd
 from modelyard.cluster import bundle as gpu_cluster
-from modelyard.cluster.mirror import mirrored
+from modelyard.cluster.images import in_mirror, with_images
 from modelyard.errors import ModelyardError
 from modelyard.manifests import allow, application, control_plane, edge, inference, rbac
-from modelyard.manifests.bundle import DIGEST, KEY_ID, LAST, Bundle, Given, Item, digest_of, retained
+from modelyard.manifests.bundle import DIGEST, KEY_ID, LAST, Bundle, Given, Item, digest_of, owner_of, retained
 from modelyard.manifests.objects import OWNER, RELEASE, Json, Key, annotation, label, manifest, marked
 from modelyard.plan.allow import Need, refusals
 from modelyard.plan.stack import Plan, files_of, hosts_in, resolve_models
-from modelyard.project import StackFile
 from modelyard.providers.ownership import key_id
+from modelyard.stackfile.schema import Stack
 from modelyard.validation import Mistake
 
 
@@ -51,22 +50,19 @@ def unsealed(given: Given, commits: Mapping[str, str] | None = None) -> Plan[Bun
     claimed = Counter(item.key for bundle in plan.releases for item in bundle.items)
     twice = {key for key, count in claimed.items() if count > 1}
     plan = plan.with_each(file, rendered, lambda index: _admit(given, index, rendered[index], twice))
-    gap = stack.cluster and stack.cluster.mirror
-    return _each(plan, lambda bundle: _behind_the_gap(bundle, gap.registry)) if gap else plan
+    is_behind_a_gap = stack.cluster and stack.cluster.mirror
+    return _each(plan, lambda bundle: _from_the_mirror(bundle, stack)) if is_behind_a_gap else plan
 
 
-def _behind_the_gap(bundle: Bundle, registry: str) -> Bundle:
+def _from_the_mirror(bundle: Bundle, stack: Stack) -> Bundle:
+    def mirrored(item: Json) -> Json:
+        return with_images(item, lambda image: in_mirror(image, stack))
+
     servers = {
-        name: replace(
-            it,
-            image_job=mirrored(it.image_job, registry),
-            weights_job=it.weights_job and mirrored(it.weights_job, registry),
-        )
+        name: replace(it, image_job=mirrored(it.image_job), weights_job=it.weights_job and mirrored(it.weights_job))
         for name, it in bundle.servers.items()
     }
-    return replace(
-        bundle, items=[replace(it, manifest=mirrored(it.manifest, registry)) for it in bundle.items], servers=servers
-    )
+    return replace(bundle, items=[replace(it, manifest=mirrored(it.manifest)) for it in bundle.items], servers=servers)
 
 
 def _render(given: Given, index: int, commits: Mapping[str, str] | None) -> Bundle:
@@ -95,16 +91,6 @@ def _expecting_objects() -> Iterator[None]:
     except (TypeError, AttributeError, ValueError):
         fix = "Find it with `kubectl apply --dry-run=server`"
         raise ModelyardError(f"a pod, a Service or a route has a value of the wrong kind. {fix}.") from None
-
-
-def owner_of(file: StackFile) -> str:
-    """As a label can hold it."""
-    name = f"{file.project_name()}.{file.name}"
-    return (
-        name
-        if re.fullmatch(r"[A-Za-z0-9][\w.-]{0,61}[A-Za-z0-9]", name, re.ASCII)
-        else hashlib.sha1(name.encode()).hexdigest()
-    )
 
 
 def _sealed(given: Given, bundle: Bundle) -> Bundle:

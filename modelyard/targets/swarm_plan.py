@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from modelyard.errors import ModelyardError
 from modelyard.plan import allow, application, control_plane, edge, inference, logins, route_labels
-from modelyard.plan.names import Names
 from modelyard.plan.stack import Plan, files_of, hosts_in, resolve_models
 from modelyard.project import StackFile
 from modelyard.release import Release
+from modelyard.stackfile.names import Names
 from modelyard.stackfile.secrets import Secrets
 from modelyard.validation import Mistake
 

@@ -7,7 +7,7 @@ from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Forbidden, connect
-from modelyard.providers.base import is_switched_on
+from modelyard.providers.base import HOW_TO_REBUILD, is_switched_on
 from modelyard.providers.engine import Json
 
 
@@ -21,9 +21,7 @@ def _identity(context: str | None, known: str = "") -> str:
         return known
     if known not in ("", found) and not is_switched_on("MODELYARD_REBUILD"):
         raise ModelyardError(
-            f"The cluster at {cluster.address} is not the one that this stack was deployed to. Point at that one or, "
-            "to build the stack anew on this one, run `modelyard apply --rebuild` "
-            "(or MODELYARD_REBUILD=1 for `pulumi up --refresh`)."
+            f"The cluster at {cluster.address} is not the one that this stack was deployed to. {HOW_TO_REBUILD}"
         )
     return found
 

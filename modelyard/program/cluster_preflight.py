@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from modelyard.cluster import gates, versions
+from modelyard import gates
+from modelyard.cluster import versions
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.manifests.objects import annotation, key_of, manifest

@@ -1,6 +1,6 @@
 """The job that makes one of Argo CD's waves wait: it ends once the objects at these paths have passed their gates.
 
-    gate_job.py SETTLE_SECONDS PATH=VERSION...
+    python -m modelyard.gates SETTLE_SECONDS PATH=VERSION...
 
 Like the gates, it uses only the standard library.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
-from modelyard.cluster import gates
+from modelyard import gates
 
 _ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 

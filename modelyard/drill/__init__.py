@@ -1,0 +1,1 @@
+"""`modelyard drill`: rehearsing failures on a copy of a stack, in the sandbox."""

@@ -1,0 +1,202 @@
+"""Whatever breaks a run, one more `up` converges: no orphan, no duplicate, no lost secret and no needless restart."""
+
+import json
+import os
+import random
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+
+import pytest
+
+from modelyard.process import run
+from tests.live.harness import BUSYBOX, docker, idle_service, inspect, tasks, until
+from tests.live.hosts import Host
+from tests.live.relay import relay
+from tests.samples import write
+
+WRITES = 12  # of a release
+SHOW = "cat /run/secrets/token /page; echo; trap exit TERM; sleep 9999 & wait"
+
+
+def seeded(count, seed):
+    """Which write breaks, whether it lands, and whether Git moves on before the next run."""
+    points = [(write, lands, moves) for write in range(WRITES) for lands in (True, False) for moves in (True, False)]
+    return random.Random(seed).sample(points, int(os.environ.get("TEST_FAULTS", count)))
+
+
+class Shop:
+    """Each release changes a secret and a config, and renames a service together with its network and secret."""
+
+    def __init__(self, site):
+        self.site, self.version, self.name = site, 0, f"{site.name}-shop"
+        self.release()
+
+    def release(self):
+        self.version = number = self.version + 1
+        services = {
+            "steady": idle_service(secrets=["steady"]),
+            "web": idle_service(secrets=["token"], configs=["page"], entrypoint=["sh", "-c", SHOW]),
+            f"worker{number}": idle_service(secrets=[f"key{number}"], networks=[f"net{number}"]),
+        }
+        secrets = {name: {"file": name.rstrip("0123456789")} for name in ("steady", "token", f"key{number}")}
+        compose = {"services": services, "secrets": secrets, "configs": {"page": {"file": "page"}}}
+        self.site.add_application("shop", compose | {"networks": {f"net{number}": {}}})
+        contents = {"steady": "steady"} | {name: f"{name} {number}" for name in ("token", "key", "page")}
+        write(self.site.folder, {f"apps/{name}": text for name, text in contents.items()})
+
+    def deploy(self):
+        self.site.up()
+        self.steady = tasks(f"{self.name}_steady")
+
+    def converge(self):
+        self.site.up()
+        self.check()
+        assert f"token {self.version}page {self.version}" in self.logs_of_web()
+        assert tasks(f"{self.name}_steady") == self.steady
+
+    def logs_of_web(self):
+        return docker("service", "logs", docker("service", "ps", "-qfdesired-state=running", f"{self.name}_web"))
+
+    def check(self):
+        site, own = self.site, lambda *names: [f"{self.name}_{name}" for name in names]
+        services = own("steady", "web", f"worker{self.version}")
+        networks = [f"{site.name}-models_private", *own("default", f"net{self.version}")]
+        assert (site.objects("service"), site.objects("network")) == (services, networks)
+        specs = json.dumps([inspect(name).get(which) for name in services for which in ("Spec", "PreviousSpec")])
+        assert [name for kind in ("secret", "config") for name in site.objects(kind) if name not in specs] == []
+        assert [len(docker("service", "ps", "-qfdesired-state=running", name).split()) for name in services] == [1] * 3
+        assert site.changes() == {}
+
+
+@pytest.fixture
+def shop(site):
+    return Shop(site)
+
+
+def kill_with_its_children(process):
+    """Pulumi gives each plugin a process group of its own, but they all stay in its session."""
+    for entry in filter(str.isdigit, os.listdir("/proc")):  # noqa: PTH208
+        with suppress(ProcessLookupError):
+            if os.getsid(int(entry)) == process.pid:
+                os.kill(int(entry), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("fault", ["kill", "cut"])
+def test_a_run_that_is_killed_or_cut_off_at_a_write(shop, site, tmp_path, fault):
+    shop.deploy()
+    for write_number, lands, moves in seeded(4, fault):
+        print(f"write {write_number}, lands: {lands}, moves on: {moves}")
+        shop.release()
+        with relay(tmp_path / "s", write_number, delivers=lands) as between:
+            broken = site.start_up(environment={"DOCKER_HOST": f"unix://{tmp_path}/s"}, start_new_session=True)
+            if fault == "kill":
+                between.strike = lambda broken=broken: kill_with_its_children(broken)
+            assert "Traceback" not in broken.communicate(timeout=400)[0]
+        assert between.has_struck
+        if fault == "kill":
+            assert "`pulumi cancel`" in site.modelyard("apply", status=1)
+            site.pulumi("cancel", "--yes")
+        if moves:
+            shop.release()
+        shop.converge()
+
+
+def test_two_runs_at_once(shop, site):
+    shop.deploy()
+    shop.release()
+    both = [site.start_up(), site.start_up()]
+    outputs = [process.communicate(timeout=400)[0] for process in both]
+    refusals = [output for process, output in zip(both, outputs, strict=True) if process.returncode]
+    assert refusals
+    assert all("the stack is currently locked" in output for output in refusals)
+    shop.converge()
+    assert len(tasks(f"{shop.name}_web")) == 2
+
+
+@contextmanager
+def small_disk(folder):
+    """Yields a function that fills it, but for so many bytes, and returns the file that does."""
+    folder.mkdir(parents=True, exist_ok=True)
+    run("cp", "-a", folder, f"{folder}.copy")
+    run("mount", "-t", "tmpfs", "-o", "size=64m", "small", folder)
+    run("cp", "-a", f"{folder}.copy/.", folder)
+
+    def fill(but=0):
+        with (folder / "ballast").open("wb") as ballast:
+            os.posix_fallocate(ballast.fileno(), 0, (disk := os.statvfs(folder)).f_bavail * disk.f_bsize - but)
+        return folder / "ballast"
+
+    try:
+        yield fill
+    finally:
+        run("umount", "--lazy", folder)
+
+
+def test_a_full_disk_under_the_state(shop, site, tmp_path):
+    with small_disk(site.folder / "state") as fill:
+        shop.deploy()
+        shop.release()
+        ballast = fill()
+        assert "no space left on device" in site.modelyard("apply", status=1)
+        ballast.unlink()
+        with relay(tmp_path / "s", 4, delivers=True) as between:
+            between.strike = fill
+            assert "no space left on device" in site.up(fails=True, DOCKER_HOST=f"unix://{tmp_path}/s")
+        ballast.unlink()
+        shop.converge()
+
+
+@pytest.fixture
+def own_swarm(tmp_path_factory, monkeypatch):
+    """Makes hosts that the other tests never see. The first is the manager, and `docker` then talks to it."""
+    image, made = subprocess.check_output(["docker", "save", docker("pull", "--quiet", BUSYBOX)]), []
+    with ExitStack() as hosts:
+
+        def add(address):
+            made.append(host := hosts.enter_context(Host(tmp_path_factory.mktemp("h"), address)))
+            subprocess.run(["docker", "--host", host.url, "load", "--quiet"], input=image, check=True)
+            if host is made[0]:
+                monkeypatch.setenv("DOCKER_HOST", host.url)
+                docker("swarm", "init", "--advertise-addr", address)
+            else:
+                docker(
+                    "--host",
+                    host.url,
+                    "swarm",
+                    "join",
+                    "--token",
+                    docker("swarm", "join-token", "-q", "worker"),
+                    made[0].address,
+                )
+            return host
+
+        yield add
+        monkeypatch.undo()
+
+
+def test_a_daemon_that_restarts_in_mid_run(shop, site, own_swarm, tmp_path):
+    manager = own_swarm("10.231.0.10")
+    shop.deploy()
+    shop.release()
+    with relay(tmp_path / "s", 4, delivers=True) as between:
+        between.strike = manager.stop
+        assert "cannot be reached" in site.failure(DOCKER_HOST=f"unix://{tmp_path}/s")
+    manager.start()
+    until(lambda: docker("info", "--format={{.Swarm.LocalNodeState}}") == "active")
+    site.up()
+    shop.check()
+    # Docker itself stops every task when it restarts, so all that can be asked is that nothing was written.
+    assert "PreviousSpec" not in inspect(f"{shop.name}_steady")
+
+
+def test_a_worker_that_is_lost(shop, site, own_swarm):
+    own_swarm("10.231.0.11")
+    shop.deploy()
+    worker = own_swarm("10.231.0.12")
+    shop.release()
+    shop.converge()
+    assert docker("--host", worker.url, "ps", "--quiet")
+    worker.ip(f"link set {worker.name} down")
+    shop.release()
+    shop.converge()

@@ -1,0 +1,65 @@
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.samples import REPOSITORY
+
+# Each may import only from the lines below its own.
+LAYERS = """
+    cli
+    control drill
+    sandbox
+    program testing commands
+    components targets
+    doctor
+    cluster kube
+    manifests
+    plan
+    catalog project scaffold
+    fit
+    engines
+    stackfile templating
+    compose
+    history release report
+    providers
+    checkout jsonfile node validation yamledit
+    process yamltree
+    cache cards charts differences distributions errors gates tables units
+"""
+HEIGHTS = {name: height for height, line in enumerate(reversed(LAYERS.splitlines())) for name in line.split()}
+
+
+def modules():
+    for folder, _, names in os.walk(REPOSITORY / "modelyard", followlinks=True):
+        for path in (Path(folder, name) for name in names if name.endswith(".py")):
+            yield path.relative_to(REPOSITORY / "modelyard").parts[0].removesuffix(".py"), path
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            start = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((start + alias.name).split(".") for alias in node.names)
+
+
+def test_imports_go_one_way():
+    upwards = {
+        f"{path.relative_to(REPOSITORY)} imports {imported[1]}"
+        for own, path in modules()
+        for imported in imports_of(path)
+        if imported[0] == "modelyard" and imported[1] != own and HEIGHTS[imported[1]] >= HEIGHTS[own]
+    }
+    assert upwards == set()
+    assert {own for own, _ in modules()} - {"__init__"} == HEIGHTS.keys()
+
+
+def test_what_runs_on_a_stock_python_image_needs_only_the_standard_library():
+    needed = {name for own, path in modules() if own in ("charts", "gates", "node") for name, *_ in imports_of(path)}
+    assert needed - sys.stdlib_module_names == {"modelyard"}
+
+
+def test_the_command_line_starts_without_the_large_libraries():
+    code = "import sys, modelyard.cli; print(*{'pulumi', 'pydantic', 'docker', 'yaml', 'httpx'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
