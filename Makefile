@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The sandbox needs root. Without it, the live tests skip.
 SANDBOX := $(if $(filter 0,$(shell id -u)),$(BIN)/modelyard sandbox run --kubernetes --)
 
-.PHONY: install demo test lint pin
+.PHONY: install demo test lint bench docs pin
 
 install: .venv/installed
 
@@ -17,6 +17,13 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: install
+	$(BIN)/modelyard sandbox run -- python -m benchmarks.goals $(ARGS)
+
+# Rewrites the pages that are made from the code.
+docs: install
+	$(BIN)/python -m tests.reference
 
 # Rewrites requirements.txt from the ranges in pyproject.toml. Needs uv.
 pin:

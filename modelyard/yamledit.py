@@ -90,7 +90,7 @@ def _append(text: str, holder: MappingNode, key: str, value: Any) -> str:
 def _end_of(node: Node, text: str) -> int:
     """The parser's own end of a block takes in the comments that follow it."""
     if isinstance(node, ScalarNode) or getattr(node, "flow_style", False):
-        return int(node.start_mark.index + len(text[node.start_mark.index : node.end_mark.index].rstrip()))
+        return int(node.start_mark.index + len(text[node.start_mark.index : node.end_mark.index].rstrip(" \t\r\n")))
     return _end_of(node.value[-1][1] if isinstance(node, MappingNode) else node.value[-1], text)
 
 

@@ -99,8 +99,15 @@ def parse(source: bytes, name: str, places: Sequence[str] = ()) -> Node:
     return documents[0] if documents else Node(None, f"{name}:1")
 
 
-def parse_all(source: bytes, name: str, places: Sequence[str] = (), *, is_generated: bool = False) -> list[Node]:
-    """What Helm and Kustomize print can be large, and can set a key twice."""
+def parse_all(
+    source: bytes,
+    name: str,
+    places: Sequence[str] = (),
+    *,
+    is_generated: bool = False,
+    scalar: Callable[[str], object] | None = None,
+) -> list[Node]:
+    """What Helm and Kustomize print can be large, and can set a key twice. `scalar` reads what has no quotes."""
 
     def place_of(line: int) -> str:
         return places[min(line, len(places) - 1)] if places else f"{name}:{line + 1}"
@@ -108,7 +115,9 @@ def parse_all(source: bytes, name: str, places: Sequence[str] = (), *, is_genera
     if len(source) > (limit := MAX_BYTES * (_GENERATED if is_generated else 1)):
         raise ModelyardError(f"{name}: is larger than the limit of {limit // 2**20} MiB. Split it.")
     try:
-        return list(_Builder(yaml.parse(source, yaml.CSafeLoader), place_of, is_generated).documents())
+        return list(
+            _Builder(yaml.parse(source, yaml.CSafeLoader), place_of, is_generated, scalar or plain_scalar).documents()
+        )
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, source, place_of) from None
     except yaml.reader.ReaderError as error:
@@ -126,8 +135,14 @@ def _syntax_error(error: yaml.MarkedYAMLError, source: bytes, place_of: Callable
 class _Builder:
     """Works on the parser's events, so that limits apply before a deep or self-multiplying tree exists."""
 
-    def __init__(self, events: Iterator[yaml.Event], place_of: Callable[[int], str], is_generated: bool) -> None:
-        self.events = events
+    def __init__(
+        self,
+        events: Iterator[yaml.Event],
+        place_of: Callable[[int], str],
+        is_generated: bool,
+        scalar: Callable[[str], object],
+    ) -> None:
+        self.events, self.scalar = events, scalar
         self.is_generated = is_generated
         self.place_of = place_of
         self.anchors: dict[str, tuple[Node, int, int]] = {}  # with its number of values and its height
@@ -154,7 +169,7 @@ class _Builder:
         if isinstance(event, yaml.ScalarEvent):
             if not event.style and re.search(r"(^-?|:)\xa0", event.value):
                 raise ModelyardError(f"{place}: is not the YAML that it seems to be. {_NO_BREAK_SPACE}")
-            node = Node(event.value if event.style or event.tag else _scalar(event.value), place)
+            node = Node(event.value if event.style or event.tag else self.scalar(event.value), place)
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Node([self.node(item, depth + 1) for item in self.children()], place)
         else:
@@ -194,7 +209,7 @@ class _Builder:
             raise ModelyardError(f"{place}: the file holds over {limit:,} values with aliases expanded. Split it.")
 
 
-def _scalar(text: str) -> object:
+def plain_scalar(text: str) -> object:
     number: Integer | Real
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]

@@ -7,7 +7,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("tests.live.harness", "tests.live.cluster")
+pytest.register_assert_rewrite("tests.live.harness", "tests.live.cluster", "tests.live.server")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,6 +4,7 @@ import pytest
 import yaml
 
 from modelyard import project
+from modelyard.manifests.bundle import is_retained
 from modelyard.sandbox.stage import OnKubernetes
 from modelyard.targets import offline
 from tests import charts
@@ -126,3 +127,45 @@ def test_a_chart_reads_nothing_outside_and_must_come_out_the_same_twice(tmp_path
 def test_kustomize_reads_no_secret_and_nothing_from_elsewhere(tmp_path, kustomization, message):
     root = project_with(tmp_path, {"kustomization.yaml": kustomization}, {"kustomize": "."})
     assert message in offline(project.load(root, "prod")).problems["app"]
+
+
+def test_a_folder_is_read_as_kubectl_reads_its_files(tmp_path):
+    settings = "kind: ConfigMapList\nitems:\n- {apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {EMPTY: }}"
+    widget = "{apiVersion: example.com/v1, kind: Widget, metadata: {name: a}, spec: [no, On, 1e+07, 1e-3, 0x10, 'no']}"
+    found = objects(project_with(tmp_path, {"app/a.yaml": settings, "app/in/b.yml": widget}, {"manifests": "app"}))
+    assert found["ConfigMap a"]["data"] == {"EMPTY": ""}
+    assert found["Widget a"]["spec"] == [False, True, 10**7, 0.001, 16, "no"]
+
+
+def test_helms_and_argo_cds_marks_order_an_object_leave_it_out_or_keep_it(tmp_path):
+    marks = {
+        "last": {"argocd.argoproj.io/hook": "PostSync"},
+        "second": {"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "5"},
+        "first": {"helm.sh/hook": "pre-install", "helm.sh/hook-weight": "-5"},
+        "cleanup": {"argocd.argoproj.io/hook": "PostDelete"},
+        "kept": {"helm.sh/resource-policy": "keep"},
+        "unpruned": {"argocd.argoproj.io/sync-options": "Prune=false"},
+    }
+    text = yaml.safe_dump_all(thing("ConfigMap", name, metadata={"annotations": it}) for name, it in marks.items())
+    items = offline(project.load(project_with(tmp_path, {"app.yaml": text}), "prod")).applications["app"].items
+    assert [it.key.name for it in sorted(items, key=lambda it: it.step)] == [
+        "first",
+        "second",
+        "kept",
+        "unpruned",
+        "last",
+    ]
+    assert [it.key.name for it in items if is_retained(it.manifest)] == ["kept", "unpruned"]
+
+
+@needs_helm
+def test_a_chart_reads_its_values_file_itself_and_is_told_a_fixed_version(tmp_path):
+    facts = '{{ not .Values.debug }} {{ .Capabilities.KubeVersion.Minor }} {{ .Capabilities.APIVersions.Has "a/v1" }}'
+    files = {
+        "chart/Chart.yaml": {"apiVersion": "v2", "name": "chart", "version": "1.0.0"},
+        "chart/templates/a.yaml": f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n  facts: {facts}",
+        "values.yaml": "debug: no",
+    }
+    for told, expected in [({}, "true 34 false"), ({"kubeVersion": "1.31", "apiVersions": ["a/v1"]}, "true 31 true")]:
+        project_with(tmp_path, files, {"chart": {"path": "chart", "values": "values.yaml"} | told})
+        assert objects(tmp_path)["ConfigMap a"]["data"] == {"facts": expected}

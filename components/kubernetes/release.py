@@ -10,9 +10,9 @@ from modelyard.components.kubernetes.session import Session
 from modelyard.errors import ModelyardError
 from modelyard.kube import readiness, records, waiting
 from modelyard.kube.client import Refused
-from modelyard.kube.compare import Comparison, compare
+from modelyard.kube.compare import Comparison, compare, with_spec_of
 from modelyard.manifests.bundle import DIGEST, Bundle, Item
-from modelyard.manifests.objects import Json, annotation, is_workload
+from modelyard.manifests.objects import Json, annotation, condition, is_workload
 from modelyard.providers import outcomes, scope
 from modelyard.providers.base import is_switched_on
 from modelyard.providers.rollout import Verdict
@@ -65,11 +65,20 @@ class ReleaseComponent(pulumi.ComponentResource):
             found = await self._once_possible(found)
         if problem := found.lacks or (found.change and found.refusal):
             return f"{problem}."
+        await asyncio.to_thread(self._make_way, found)
         resource = self._declare(found)
         self.session.changes += filter(None, [found.change])
         if not await resource.id.future() or not self._waits or not readiness.is_awaited(found.item):
             return None  # --target leaves some without an id
         return await self._follow(found, resource)
+
+    def _make_way(self, found: Comparison) -> None:
+        """What Pulumi cannot do by merging."""
+        if found.is_overwritten and (live := self.cluster.find(found.item.manifest)):
+            self.cluster.overwrite(with_spec_of(found.to_send, live))
+        if _is_a_failed_job(found.live) and not found.change and is_switched_on("MODELYARD_RETRY"):
+            self.cluster.remove(found.to_send)
+            self.cluster.apply(found.to_send)
 
     def _declare(self, found: Comparison) -> pulumi.CustomResource:
         self._declared.append(resource := self.session.declare(found, self, self.last))
@@ -92,8 +101,14 @@ class ReleaseComponent(pulumi.ComponentResource):
         def look() -> Verdict:
             if not self.cluster.served(item.manifest["apiVersion"], item.key.kind):
                 return Verdict("progressing", f"waiting for the kind {item.key.kind}")
-            is_there = not item.is_patch or self.cluster.find(item.manifest)
-            return Verdict("healthy") if is_there else Verdict("progressing", f"waiting for {item.key} to exist")
+            live = self.cluster.find(item.manifest)
+            if live and "deletionTimestamp" in live["metadata"]:
+                return Verdict("progressing", f"waiting for the last {item.key} to be deleted")
+            return (
+                Verdict("healthy")
+                if live or not item.is_patch
+                else Verdict("progressing", f"waiting for {item.key} to exist")
+            )
 
         await waiting.until_settled(self.cluster, look, item, self.reporter(self))
         return await asyncio.to_thread(lambda: compare(self.cluster, item, self.cluster.find(item.manifest)))
@@ -114,6 +129,8 @@ class ReleaseComponent(pulumi.ComponentResource):
                 await asyncio.to_thread(self.proved, found, live)
             return None
         problem = await asyncio.to_thread(waiting.explained, cluster, verdict)
+        if _is_a_failed_job(live):
+            return f"{problem}\n  {scope.how_to_retry()}."
         if (
             verdict.state == "progressing"
             or not live
@@ -142,6 +159,10 @@ class ReleaseComponent(pulumi.ComponentResource):
 
     def proved(self, found: Comparison, live: Json) -> None:
         records.note_good(self.cluster, live, found.to_send)
+
+
+def _is_a_failed_job(live: Json | None) -> bool:
+    return bool(live and live["kind"] == "Job" and condition(live, "Failed").get("status") == "True")
 
 
 def _not_again() -> str:

@@ -57,6 +57,8 @@ class Session:
         earlier = {
             it["apiVersion"] for it in dig(found.live, "metadata.managedFields") or [] if it["manager"] == MANAGER
         }
+        # The plugin's own dry run would fail where the object has yet to be overwritten.
+        is_written = found.change and not (found.is_overwritten and pulumi.runtime.is_dry_run())
         opts = pulumi.ResourceOptions(
             parent,
             after,
@@ -65,9 +67,10 @@ class Session:
             protect=bool(annotation(content, PROTECT)) or None,
             retain_on_delete=is_retained(content) or None,
             # The API server respells values, such as 1024Mi, which a refresh would take for drift each time.
-            ignore_changes=None if found.change else list(content),
+            ignore_changes=None if is_written else list(content),
             aliases=[pulumi.Alias(type_=type_of(found.item, version)) for version in earlier - {content["apiVersion"]}],
-            additional_secret_outputs=["data"] if key.kind == "Secret" else None,
+            # `kubectl apply` leaves a copy of the data in an annotation.
+            additional_secret_outputs=["data", "metadata"] if key.kind == "Secret" else None,
         )
         if key.kind == "Secret" and "data" in content:
             content = merged(content, {"data": pulumi.Output.secret(content["data"])})

@@ -1,15 +1,36 @@
 """The `modelyard` command. Each subcommand imports what it needs, so that `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from modelyard.cli import catalog, clusters, models, sandbox, server, stacks
 from modelyard.errors import ModelyardError
 
-app = typer.Typer(help="Self-hosted LLM inference from Git.", no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"max_content_width": 120},
+)
 for commands in (stacks, models, catalog, clusters, server, sandbox):
     app.add_typer(commands.app)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"modelyard {metadata.version('modelyard')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Self-hosted LLM inference from Git."""
 
 
 def main() -> None:
@@ -18,4 +39,5 @@ def main() -> None:
     except ModelyardError as error:
         sys.exit(f"error: {error}")
     except typer.TyperException as error:  # typer would exit with 2, which here means that a change was found
-        sys.exit(f"error: {error.format_message()} See `modelyard --help`." if error.format_message() else 1)
+        said = error.format_message()
+        sys.exit(said if said.startswith("Usage:") else f"error: {said} See `modelyard --help`.")

@@ -61,7 +61,7 @@ def _by_helm(given: Given, cluster: Cluster, operators: dict[str, str], notes: l
     for chart in (charts.chart_of(cluster, name, version) for name, version in operators.items()):
         yield from charts.namespace(chart)
         try:
-            yield from charts.items(given, chart)
+            yield from charts.items(given, chart, cluster.version)
         except ModelyardError as error:
             if given.facts.is_complete or chart.folder:
                 raise Mistake(["cluster", "operators", chart.operator], f"the chart {chart}: {error}") from None

@@ -56,15 +56,15 @@ def namespace(chart: Chart) -> Iterator[Item]:
     yield from steps(Wave.OPERATORS, [marked(manifest("v1", "Namespace", NAMESPACES[chart.operator]), labels)])
 
 
-def items(given: Given, chart: Chart) -> Iterator[Item]:
-    """Its hooks only upgrade its CRDs and clean up, and here the CRDs are applied like any object."""
+def items(given: Given, chart: Chart, version: str) -> Iterator[Item]:
+    """`version` is Kubernetes's. The hooks only clean up and upgrade CRDs, which here are applied like any object."""
     home, turn = NAMESPACES[chart.operator], 1 + list(NAMESPACES).index(chart.operator)
     files = (
         given.file.files().inside(chart.folder)
         if chart.folder
         else helm.pulled(chart.repository, chart.name, chart.version)
     )
-    objects = [it for it in helm.render(files, chart.name, home, [chart.values]) if not helm.hooks(it)]
+    objects = [it for it in helm.render(files, chart.name, home, [chart.values], version) if not helm.hooks(it)]
     for item in arranged(given, objects, home):
         pin = {VERSION: f"{chart.operator} {chart.version.lstrip('v')}"} if item.key.kind == "Deployment" else {}
         step = _LATER.get(item.key.kind, (Wave.OPERATORS, turn, *item.step))

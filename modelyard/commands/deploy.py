@@ -62,6 +62,8 @@ def explained(stack: str, events: Events) -> Iterator[None]:
         errors = [message for _, severity, message in _messages(events) if severity == "error"]
         causes = [message for message in errors if not message.startswith(_NOISE)]
         said = str(error).rpartition("stderr: ")[2].strip().removeprefix("error: ")
+        if said == "unexpected end of JSON input":
+            said = "Pulumi's lock is empty, as a full disk leaves it. Free some space, and run `pulumi cancel`."
         raise ModelyardError("\n".join(dict.fromkeys(causes)) or said) from None
 
 

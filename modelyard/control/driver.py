@@ -46,8 +46,11 @@ class Locked(ModelyardError):
 
 
 def _tidy(state: Path) -> None:
-    """Pulumi keeps two more copies of the whole state for each run, for ever."""
+    """Pulumi keeps two more copies of the whole state for each run, for ever, and cannot read what a full disk left."""
     state.mkdir(exist_ok=True)
+    for path in [*state.glob(".pulumi/locks/**/*.tmp"), *state.glob(".pulumi/**/*.attrs")]:
+        if not path.stat().st_size:
+            path.unlink()
     for kind in ("history", "backups"):
         copies = [path for path in state.glob(f".pulumi/{kind}/**/*") if path.is_file()]
         for path in sorted(copies, key=lambda path: path.stat().st_mtime)[:-_COPIES_KEPT]:

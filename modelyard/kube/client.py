@@ -16,6 +16,7 @@ from modelyard.errors import ModelyardError, NoAnswer
 from modelyard.manifests.objects import Json, key_of
 
 MANAGER = "modelyard"  # of the fields that are declared, whether Pulumi writes them or a rollback does
+BY_HAND = "kubectl"  # Pulumi's provider takes these managers' fields over, and so removes what they added
 Objects = list[Json]
 
 
@@ -149,6 +150,15 @@ class Cluster:
     def apply(self, item: Json, *, dry_run: bool = False, manager: str = MANAGER) -> Json:
         options = {"fieldManager": manager, "force": "true", "fieldValidation": "Strict", "dryRun": dry_run and "All"}
         return self.send("PATCH", self.path_of(item), item, "application/apply-patch+yaml", **options)
+
+    def overwrite(self, item: Json, *, dry_run: bool = False) -> Json:
+        """Whoever holds its fields. As if by hand, so that the next write takes them all over."""
+        options: Json = {
+            "fieldManager": f"{BY_HAND}-{MANAGER}",
+            "fieldValidation": "Strict",
+            "dryRun": dry_run and "All",
+        }
+        return self.send("PUT", self.path_of(item), item, **options)
 
     def patch(self, item: Json, changes: Json) -> Json:
         """Leaves the declared fields to their own manager."""

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,17 +10,26 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from modelyard.differences import SECRET, Difference
-from modelyard.kube.client import MANAGER, Absent, Cluster, Forbidden, Refused
+from modelyard.kube.client import BY_HAND, MANAGER, Absent, Cluster, Forbidden, Refused
 from modelyard.manifests import changes
 from modelyard.manifests.bundle import DIGEST, FAILED, WRITTEN, Bundle, Item
 from modelyard.manifests.objects import HOLD_DATA, Json, Key, annotation, filled, marked, merged
 from modelyard.manifests.parts import SURGE
+from modelyard.providers.cost import Cost
 from modelyard.providers.wire import dig
 from modelyard.report import Change
 
-_BY_HAND = "kubectl"  # Pulumi's provider takes these managers' fields over, and so removes what they added
 _RESTARTED = "kubectl.kubernetes.io/restartedAt"
-_FOR_PULUMI = {"pulumi.com/skipAwait": "true", "pulumi.com/patchForce": "true", "pulumi.com/patchFieldManager": MANAGER}
+_FOR_PULUMI = {
+    "pulumi.com/skipAwait": "true",
+    "pulumi.com/patchForce": "true",
+    "pulumi.com/patchFieldManager": MANAGER,
+    "pulumi.com/deletionPropagationPolicy": "background",  # or what comes next would meet it, still on its way out
+}
+_KEEP_THE_PODS = (
+    "that field of a StatefulSet cannot change, and a new one could lose its data. To keep its pods and claims, first "
+    "run `kubectl delete statefulset --cascade=orphan`, and resize any claim by hand"
+)
 _FREE_TEXT = (".env", ".args", ".command", ".annotations")
 
 
@@ -30,6 +40,8 @@ class Comparison:
     after: Json  # as the cluster would hold it
     refusal: str | None = None
     lacks: str | None = None  # its kind, its namespace or what it patches, without which it could not be tried
+    is_replaced: bool = False  # Pulumi deletes and creates an object whose field cannot change
+    is_overwritten: bool = False  # a merge would clash with fields that a hand or a default has set
 
     @property
     def was_sent(self) -> bool:
@@ -37,7 +49,8 @@ class Comparison:
 
     @property
     def was_rolled_back(self) -> bool:
-        return not self.was_sent and annotation(self.live, FAILED) == annotation(self.item.manifest, DIGEST)
+        failed = annotation(self.live, FAILED)
+        return bool(failed) and not self.was_sent and failed == annotation(self.item.manifest, DIGEST)
 
     @property
     def restarts(self) -> bool:
@@ -46,6 +59,8 @@ class Comparison:
     @functools.cached_property
     def change(self) -> Change | None:
         found = changes.change(self.live, self.after)
+        if self.is_replaced and found.cost and found.cost is not Cost.RUNS_AGAIN:
+            found = replace(found, cost=Cost.OFFLINE)
         if not self.was_sent:
             return found
         return replace(found, fields=[*map(_without_what_was_typed, found.fields)]) if found.fields else None
@@ -99,6 +114,8 @@ def compare_all(
 def compare(
     cluster: Cluster, item: Item, live: Json | None, *, ignores_drift: bool = False, tries: int = 3
 ) -> Comparison:
+    if live and "deletionTimestamp" in live["metadata"] and not item.is_patch:
+        return Comparison(item, None, item.manifest, lacks="it is still being deleted. Check its finalizers")
     untried = Comparison(item, live, item.manifest)
     if live and untried.was_sent and ignores_drift:
         return replace(untried, after=live)
@@ -111,28 +128,48 @@ def compare(
     except Refused as refusal:
         if isinstance(refusal, Forbidden):  # one who may only read goes by the digest
             return replace(untried, after=live if live and untried.was_sent else item.manifest, refusal=str(refusal))
-        is_replaced = live and _is_about_replacing(str(refusal)) and item.key.kind not in HOLD_DATA
-        return untried if is_replaced else replace(untried, refusal=_without_values(item, str(refusal)))
+        return _another_way(cluster, untried, str(refusal))
     if live and tries > 1 and after["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
         return compare(cluster, item, cluster.find(live), tries=tries - 1)  # a controller has written to it meanwhile
-    return Comparison(item, live, after if item.is_patch else _without_additions(after))
+    if not item.is_patch and (pruned := _without_additions(after)) != after:
+        after = pruned
+        with suppress(Refused):  # kubectl also holds the defaults of what it creates, and those come back
+            after = cluster.overwrite(pruned, dry_run=True)
+    return Comparison(item, live, after)
 
 
-def _is_about_replacing(refusal: str) -> bool:
-    """Pulumi deletes and creates an object whose field cannot change."""
-    return any(
-        words in refusal for words in ("field is immutable", "cannot change roleRef", "updates to statefulset spec")
+def _another_way(cluster: Cluster, untried: Comparison, refusal: str) -> Comparison:
+    item, live = untried.item, untried.live
+    is_frozen = re.search("field is immutable|cannot change roleRef|updates to statefulset spec", refusal)
+    if live and is_frozen and item.key.kind == "StatefulSet":
+        return replace(untried, refusal=_KEEP_THE_PODS)
+    if live and is_frozen and item.key.kind not in HOLD_DATA:
+        after = item.manifest
+        with suppress(Refused):  # a stand-in shows the defaults that a new one would get
+            twin = cluster.apply(merged(after, {"metadata": {"name": f"{item.key.name[:50]}-dry-run"}}), dry_run=True)
+            after = twin | {"metadata": after["metadata"]}
+        return replace(untried, after=after, is_replaced=True)
+    if live and "spec" in item.manifest and not item.is_patch:
+        with suppress(Refused):
+            after = cluster.overwrite(with_spec_of(_carrying(item, live, live), live), dry_run=True)
+            return replace(untried, after=after, is_overwritten=True)
+    if "port is already allocated" in refusal:
+        refusal += ". If this run drops the Service that has it, drop that in a run of its own first"
+    is_secret = item.key.kind == "Secret"
+    return replace(
+        untried, refusal="the API server refused it. Check its name, type and keys" if is_secret else refusal
     )
 
 
-def _without_values(item: Item, refusal: str) -> str:
-    return "the API server refused it. Check its name, type and keys" if item.key.kind == "Secret" else refusal
+def with_spec_of(declared: Json, live: Json) -> Json:
+    """It keeps the replicas that an autoscaler has chosen."""
+    return live | {"spec": filled(replicas=live["spec"].get("replicas")) | declared["spec"]}
 
 
 def _without_additions(item: Json) -> Json:
     managers = [it for it in item["metadata"].get("managedFields", []) if not it.get("subresource")]
     ours: Json = next((it["fieldsV1"] for it in managers if it["manager"] == MANAGER), {})
-    theirs = [it["fieldsV1"] for it in managers if it["manager"].startswith(_BY_HAND)]
+    theirs = [it["fieldsV1"] for it in managers if it["manager"].startswith(BY_HAND)]
     return functools.reduce(lambda value, owned: dict(_pruned(value, owned, ours)), theirs, item)
 
 

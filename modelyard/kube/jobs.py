@@ -67,4 +67,5 @@ def _look(cluster: Cluster, job: Json) -> Verdict:
         for status in (status for pod in health.pods_of(cluster, live) for status in pods.statuses(pod)):
             if status.get("imageID") or NO_PROGRAM in str(status["state"]):
                 return Verdict("healthy")
-    return health.judge(cluster, live)
+    verdict = health.judge(cluster, live)
+    return Verdict("healthy") if NO_PROGRAM in verdict.reason else verdict

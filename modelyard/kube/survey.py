@@ -8,7 +8,7 @@ from contextlib import suppress
 from modelyard import yamltree
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Cluster, Forbidden, Objects
-from modelyard.manifests.bundle import BACK_END, Bundle, Facts, is_retained, owner_of, target_of
+from modelyard.manifests.bundle import BACK_END, DIGEST, Bundle, Facts, is_retained, owner_of, target_of
 from modelyard.manifests.objects import (
     OWNER,
     RELEASE,
@@ -46,7 +46,9 @@ def owned(cluster: Cluster, file: StackFile, bundles: Iterable[Bundle]) -> dict[
     with ThreadPoolExecutor(4) as pool:
         found = [item for listed in pool.map(of_kind, sorted(kinds)) for item in listed]
     # A controller may copy an object's labels to what it makes from it.
-    return {key_of(item): item for item in found if not item["metadata"].get("ownerReferences")}
+    return {
+        key_of(item): item for item in found if annotation(item, DIGEST) and not item["metadata"].get("ownerReferences")
+    }
 
 
 def is_left_over(live: Json) -> bool:

@@ -22,15 +22,13 @@ from modelyard.manifests.objects import (
     pod_templates,
 )
 from modelyard.plan import logins
-from modelyard.plan.application import values_of
 from modelyard.providers.wire import dig
 from modelyard.stackfile.applications import Application
 from modelyard.validation import Mistake, as_typed
-from modelyard.yamltree import Node
 
 CRD = "CustomResourceDefinition"
 CONTENTS = f"{OWN_PREFIX}contents"
-_HOOKS = {"pre-install": -1, "post-install": 1, "post-upgrade": 1}
+_HOOKS = {"pre-install": -1, "post-install": 1, "post-upgrade": 1, "PreSync": -1, "Sync": 0, "PostSync": 1}
 _CLUSTER_WIDE = re.compile(
     r"Cluster.*|Namespace|Node|PersistentVolume|CustomResourceDefinition|APIService|CSIDriver|FlowSchema|"
     r"(Storage|Ingress|Priority|Runtime|Gateway|Device|VolumeSnapshot)Class|.*WebhookConfiguration|"
@@ -38,13 +36,12 @@ _CLUSTER_WIDE = re.compile(
 )
 
 
-def bundle(given: Given, app: Application, written: Node, files: Checkout) -> Bundle:
-    """`written` is the application's entry in the stack file."""
+def bundle(given: Given, app: Application, files: Checkout) -> Bundle:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,51}[a-z0-9])?", app.release):
         raise Mistake(
             ["name"], "Kubernetes takes up to 53 of a-z, 0-9, '-' and '.'. Change it, or set source.chart.release"
         )
-    found = _rendered(app, written, files)
+    found = _rendered(app, files)
     left_out = [item for item in found if helm.hooks(item) and not helm.hooks(item) & _HOOKS.keys()]
     found = [item for item in found if item not in left_out]
     items = arranged(
@@ -61,13 +58,13 @@ def bundle(given: Given, app: Application, written: Node, files: Checkout) -> Bu
     return Bundle(app.release, [replace(it, timeout=app.sync_policy.timeout) for it in items], notes, files.commit)
 
 
-def _rendered(app: Application, written: Node, files: Checkout) -> list[Json]:
+def _rendered(app: Application, files: Checkout) -> list[Json]:
     if chart := app.source.chart:
-        values = [layer.plain() or {} for layer in values_of(chart, written.find(["source", "chart", "values"]), files)]
+        values = [files.read(layer) if isinstance(layer, str) else layer for layer in chart.values]
         folder = (
             helm.pulled(chart.repo, str(chart.name), str(chart.version)) if chart.repo else files.inside(chart.path)
         )
-        return helm.render(folder, app.release, app.home, values)
+        return helm.render(folder, app.release, app.home, values, chart.kube_version, chart.api_versions)
     return (
         kustomize.build(files, app.source.kustomize)
         if app.source.kustomize
@@ -135,10 +132,11 @@ def _as_kept(item: Json) -> Json:
 
 
 def _step_of(item: Json, own_kinds: Collection[str]) -> tuple[int, ...]:
-    """By Helm's hook, Argo CD's wave, and then its kind. An operator is running before its own kinds are written."""
+    """By its hook, its wave or weight, and then its kind. An operator is running before its own kinds are written."""
     hook = min((_HOOKS[hook] for hook in helm.hooks(item) & _HOOKS.keys()), default=0)
-    if not re.fullmatch(r"[-+]?\d{1,9}", wave := annotation(item, "argocd.argoproj.io/sync-wave").strip() or "0"):
-        raise ModelyardError(f"{key_of(item)}: its sync-wave is not a whole number. Correct it.")
+    wave = annotation(item, "argocd.argoproj.io/sync-wave").strip() or annotation(item, "helm.sh/hook-weight") or "0"
+    if not re.fullmatch(r"[-+]?\d{1,9}", wave):
+        raise ModelyardError(f"{key_of(item)}: its sync-wave or hook-weight is not a whole number. Correct it.")
     if item["kind"] in ("Namespace", CRD):
         return -2, int(wave), 0
     return hook, int(wave), 2 if item["kind"] in own_kinds else int(is_workload(item))

@@ -92,7 +92,12 @@ def retained(manifest: Json, is_kept: bool = True) -> Json:
 
 def is_retained(manifest: Json) -> bool:
     """It stays when it is no longer declared, and through a destroy."""
-    return said == "true" if (said := annotation(manifest, RETAIN)) else manifest["kind"] in HOLD_DATA
+    if said := annotation(manifest, RETAIN):
+        return said == "true"
+    is_kept_by_argo = re.search("(Prune|Delete)=false", annotation(manifest, "argocd.argoproj.io/sync-options"))
+    return bool(
+        manifest["kind"] in HOLD_DATA or annotation(manifest, "helm.sh/resource-policy") == "keep" or is_kept_by_argo
+    )
 
 
 def in_order(manifests: Iterable[Json]) -> list[Item]:

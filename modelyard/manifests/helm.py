@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from modelyard import yamltree
 from modelyard.cache import cached
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError
 from modelyard.manifests import reading
 from modelyard.manifests.objects import Json, annotation, key_of
 from modelyard.process import run
+from modelyard.stackfile.applications import KUBE_VERSION
 
 
 def pulled(repository: str, name: str, version: str) -> Checkout:
@@ -25,15 +25,26 @@ def pulled(repository: str, name: str, version: str) -> Checkout:
     return Checkout(cached("chart", (repository, name, version), pull) / name, f"{name}-{version}/")
 
 
-def render(chart: Checkout, release: str, namespace: str, values: Sequence[Json]) -> list[Json]:
+def render(
+    chart: Checkout,
+    release: str,
+    namespace: str,
+    values: Sequence[Json | bytes],
+    version: str = KUBE_VERSION,
+    apis: Sequence[str] = (),
+) -> list[Json]:
+    """A file of values is passed on as it is, for Helm to read by its own rules."""
     if not chart.has("Chart.yaml"):
         raise ModelyardError(f"{chart.name('Chart.yaml')} is not a file. Check the chart's path.")
     with tempfile.TemporaryDirectory() as scratch:
         reading.copy_out(chart, ".", Path(scratch, "chart"))
         command = ["helm", "template", release, "chart", f"--namespace={namespace}", "--include-crds", "--skip-tests"]
+        command += [f"--kube-version={version}", *(f"--api-versions={api}" for api in apis)]
         for number, layer in enumerate(values):
-            Path(scratch, f"{number}.json").write_text(json.dumps(layer))
-            command.append(f"--values={number}.json")
+            Path(scratch, f"values-{number}").write_bytes(
+                layer if isinstance(layer, bytes) else json.dumps(layer).encode()
+            )
+            command.append(f"--values=values-{number}")
         environment = os.environ | {"KUBECONFIG": os.devnull}
         first, second = (run(*command, cwd=scratch, env=environment, timeout=60) for _ in range(2))
     objects = _parsed(first, chart)
@@ -46,10 +57,10 @@ def render(chart: Checkout, release: str, namespace: str, values: Sequence[Json]
 
 
 def _parsed(text: str, chart: Checkout) -> list[Json]:
-    return list(
-        reading.objects_in(yamltree.parse_all(text.encode(), f"{chart.name('.')} (rendered)", is_generated=True))
-    )
+    return reading.parse(text.encode(), f"{chart.name('.')} (rendered)", is_generated=True)
 
 
 def hooks(item: Json) -> set[str]:
-    return {hook.strip() for hook in annotation(item, "helm.sh/hook").split(",") if hook}
+    """Helm's, and Argo CD's."""
+    listed = f"{annotation(item, 'helm.sh/hook')},{annotation(item, 'argocd.argoproj.io/hook')}"
+    return {hook.strip() for hook in listed.split(",") if hook}

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from modelyard import yamltree
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError
 from modelyard.manifests import reading
@@ -27,7 +26,7 @@ def build(files: Checkout, path: str) -> list[Json]:
             text = run("kustomize", "build", f"./{path}", cwd=scratch, env=environment, timeout=60)
         except ModelyardError as error:
             raise ModelyardError(str(error).replace(f"{scratch}/", "")) from None
-    return list(reading.objects_in(yamltree.parse_all(text.encode(), f"{files.name(path)} (built)", is_generated=True)))
+    return reading.parse(text.encode(), f"{files.name(path)} (built)", is_generated=True)
 
 
 def _folders(files: Checkout, path: str, seen: set[str]) -> Iterator[str]:

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +23,40 @@ MAX_FILES, MAX_MIB = 5000, 64
 def from_files(files: Checkout, paths: Iterable[str]) -> list[Json]:
     found: list[Json] = []
     for path in paths:
-        inside = sorted(it.name for it in files.locate(path).glob("[!.]*") if it.suffix in (".yaml", ".yml", ".json"))
-        if "kustomization.yaml" in inside:
-            raise ModelyardError(f"{files.name(path)} has a kustomization.yaml. Give it as `kustomize`.")
-        for name in [f"{path}/{name}" for name in inside] or [path]:
-            found += objects_in(yamltree.parse_all(files.read(name), files.name(name)))
+        inside = sorted(islice(_files_under(files, path), 1, MAX_FILES + 2))
+        if len(inside) > MAX_FILES:
+            raise ModelyardError(f"{files.name(path)} is over the limit of {MAX_FILES:,} files. Name a folder in it.")
+        if listing := next((it for it in inside if Path(it).name == "kustomization.yaml"), None):
+            raise ModelyardError(
+                f"{files.name(str(Path(listing).parent))} has a kustomization.yaml. Give it as `kustomize`."
+            )
+        names = [it for it in inside if re.fullmatch(r"[^.].*\.(ya?ml|json)", Path(it).name)]
+        for name in names or [path]:
+            found += parse(files.read(name), files.name(name))
     return found
 
 
-def objects_in(documents: Iterable[Node]) -> Iterator[Json]:
+def parse(source: bytes, name: str, *, is_generated: bool = False) -> list[Json]:
+    return list(_objects_in(yamltree.parse_all(source, name, is_generated=is_generated, scalar=_as_kubectl_reads)))
+
+
+def _as_kubectl_reads(text: str) -> object:
+    if re.fullmatch(r"[yYnN]|[yY]es|YES|[nN]o|NO|[oO]n|ON|[oO]ff|OFF", text):
+        return text.lower() in ("y", "yes", "on")
+    if re.fullmatch(r"0x[0-9a-fA-F]{1,15}", text):
+        return int(text, 16)
+    if re.fullmatch(r"[-+]?(\.[0-9]+|[0-9]{1,20}(\.[0-9]*)?)[eE][-+]?[0-9]{1,2}", text):
+        return int(number) if (number := float(text)).is_integer() else number
+    return yamltree.plain_scalar(text)
+
+
+def _objects_in(documents: Iterable[Node]) -> Iterator[Json]:
     for node in documents:
         item = _without_nulls(json.loads(json.dumps(node.plain())))
-        if isinstance(item, dict) and item.get("kind") == "List":
-            yield from objects_in(node.find(["items"]).value if isinstance(item.get("items"), list) else [])
+        if isinstance(item, dict) and (
+            item.get("kind") == "List" or (str(item.get("kind")).endswith("List") and "items" in item)
+        ):
+            yield from _objects_in(node.find(["items"]).value if isinstance(item.get("items"), list) else [])
             continue
         for path in (["apiVersion"], ["kind"], ["metadata", "name"]):
             if node.depth_along(path) < len(path) or not isinstance(node.find(path).value, str):
@@ -47,6 +70,9 @@ def objects_in(documents: Iterable[Node]) -> Iterator[Json]:
                 raise ModelyardError(f"{place}: metadata.{key}: expected a map of text. Put each value in quotes.")
         if any(PULUMI_MARK in it for it in maps_in(item)):
             raise ModelyardError(f"{node.place}: has the key {PULUMI_MARK}, which is Pulumi's own. Remove it.")
+        for key in ("data", "stringData") if item["kind"] in ("ConfigMap", "Secret") else ():
+            if isinstance(item.get(key), dict):  # there, a key with no value is empty and not absent
+                item[key] = dict.fromkeys(node.find([key]).value, "") | item[key]
         about = {
             key: item["metadata"][key]
             for key in ("name", "namespace", "labels", "annotations", "finalizers")

@@ -20,7 +20,7 @@ from modelyard.yamltree import Node
 def release(app: Application, written: Node, files: Checkout, secrets: Secrets) -> Release:
     """`written` is the application's entry in the stack file."""
     if chart := app.source.chart:
-        values = values_of(chart, written.find(["source", "chart", "values"]), files)
+        values = _values_of(chart, written.find(["source", "chart", "values"]), files)
         source = source_of(files.inside(chart.path), app.release, values)
     else:
         source = _compose(app, files, secrets.are_real)
@@ -34,7 +34,7 @@ def release(app: Application, written: Node, files: Checkout, secrets: Secrets) 
     return replace(rendered, services=services, commit=files.commit)
 
 
-def values_of(chart: Chart, written: Node, files: Checkout) -> list[Node]:
+def _values_of(chart: Chart, written: Node, files: Checkout) -> list[Node]:
     layers = written.value if isinstance(written.value, list) else [written]
     return [files.yaml(layer.value) if isinstance(layer.value, str) else layer for layer in layers if chart.values]
 

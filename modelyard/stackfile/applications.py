@@ -19,6 +19,7 @@ from modelyard.stackfile.values import (
 from modelyard.units import Duration, parse_duration
 from modelyard.validation import Mistake, Section, Text, matching
 
+KUBE_VERSION = "1.34"  # fixed, since Helm's own default moves, and would restart pods
 Name = Annotated[str, matching(r"[a-z0-9][a-z0-9._-]*", "a name of lower-case letters, digits and . _ -")]
 RepositoryUrl = Annotated[
     str,
@@ -63,6 +64,10 @@ class Chart(Section):
     """The name of the Swarm stack or Helm release. Default: the application's."""
     values: ValuesLayers = []
     """Files, which are merged in order, or a map."""
+    kube_version: Annotated[str, matching(r"v?\d+\.\d+(\.\d+)?", "a version, such as 1.32")] = KUBE_VERSION
+    """What a Helm chart is told of the cluster."""
+    api_versions: list[Annotated[str, matching(r"[\w./-]+", "a group and version, such as apps/v1")]] = []
+    """Those that it is told of, beyond Helm's own list."""
     ref: Annotated[None, _NO_REPOSITORIES] = None
     repositories: Annotated[None, _NO_REPOSITORIES] = None
 

@@ -96,6 +96,8 @@ class Edge(Section):
     def _can_be_exposed(self) -> Self:
         if self.expose == "ingress" and self.tls.acme:
             raise Mistake(["tls", "acme"], "cannot pass its challenge through an Ingress. Give a certificate")
+        if self.service_type == "NodePort" and "port" not in self.model_fields_set:
+            raise Mistake(["serviceType"], "NodePort needs a `port` in the cluster's range, such as 30443. Add it")
         if self.ingress_class and self.expose != "ingress":
             raise Mistake(["ingressClass"], "needs `expose: ingress`. Add that, or remove this")
         return self

@@ -17,7 +17,8 @@ _ONLY_ON = {
         edge.expose edge.serviceType edge.ingressClass edge.annotations
         controlPlane.rbac controlPlane.storage
         applications.*.namespace applications.*.source.kustomize applications.*.source.manifests
-        applications.*.source.chart.repo
+        applications.*.source.chart.repo applications.*.source.chart.kubeVersion
+        applications.*.source.chart.apiVersions
         applications.*.allow.namespaces applications.*.allow.clusterKinds applications.*.allow.host
         applications.*.allow.roles
     """,

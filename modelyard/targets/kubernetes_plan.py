@@ -68,7 +68,7 @@ def _from_the_mirror(bundle: Bundle, stack: Stack) -> Bundle:
 def _render(given: Given, index: int, commits: Mapping[str, str] | None) -> Bundle:
     file, files = given.file, files_of(given.file, index, given.secrets, commits)
     with file.blaming("applications", index), _expecting_objects():
-        return application.bundle(given, file.stack.applications[index], file.tree.find(["applications", index]), files)
+        return application.bundle(given, file.stack.applications[index], files)
 
 
 def _admit(given: Given, index: int, bundle: Bundle, twice: set[Key]) -> Bundle:

@@ -5,14 +5,16 @@ import os
 import random
 import signal
 import subprocess
+import tempfile
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
 from modelyard.process import run
-from tests.live.harness import BUSYBOX, docker, idle_service, inspect, tasks, until
+from tests.live.harness import BUSYBOX, docker, edit, idle_service, inspect, tasks, until
 from tests.live.hosts import Host
 from tests.live.relay import relay
+from tests.live.server import serving
 from tests.samples import write
 
 WRITES = 12  # of a release
@@ -116,15 +118,16 @@ def test_two_runs_at_once(shop, site):
 
 @contextmanager
 def small_disk(folder):
-    """Yields a function that fills it, but for so many bytes, and returns the file that does."""
+    """Yields a function that fills it, and returns the file that does."""
     folder.mkdir(parents=True, exist_ok=True)
     run("cp", "-a", folder, f"{folder}.copy")
     run("mount", "-t", "tmpfs", "-o", "size=64m", "small", folder)
     run("cp", "-a", f"{folder}.copy/.", folder)
 
-    def fill(but=0):
+    def fill():
+        run("cp", "-al", *folder.glob("[!b]*"), tempfile.mkdtemp(prefix="b", dir=folder))  # so nothing is freed
         with (folder / "ballast").open("wb") as ballast:
-            os.posix_fallocate(ballast.fileno(), 0, (disk := os.statvfs(folder)).f_bavail * disk.f_bsize - but)
+            os.posix_fallocate(ballast.fileno(), 0, (disk := os.statvfs(folder)).f_bavail * disk.f_bsize)
         return folder / "ballast"
 
     try:
@@ -140,11 +143,35 @@ def test_a_full_disk_under_the_state(shop, site, tmp_path):
         ballast = fill()
         assert "no space left on device" in site.modelyard("apply", status=1)
         ballast.unlink()
+        assert "`pulumi cancel`" in site.modelyard("apply", status=1)
+        site.pulumi("cancel", "--yes")
         with relay(tmp_path / "s", 4, delivers=True) as between:
             between.strike = fill
             assert "no space left on device" in site.up(fails=True, DOCKER_HOST=f"unix://{tmp_path}/s")
         ballast.unlink()
         shop.converge()
+
+
+def test_a_full_disk_under_the_database(shop, site, tmp_path):
+    def release():
+        shop.release()
+        site.stack["applications"][0]["syncPolicy"] = {"automated": True, "prune": True}
+
+    release()
+    shop.deploy()
+    with small_disk(tmp_path / "server/data") as fill, serving(site) as server:
+        server.wait_for(shop.name, sync="synced", health="healthy", run=None)
+        before, ballast = server.get_json("runs")["runs"], fill()
+        edit(f"{shop.name}_web", "--label-add=edited=by-hand")
+        server.wait_for(shop.name, sync="drifted")
+        until(lambda: "The audit database failed" in (tmp_path / "server/log").read_text())
+        ballast.unlink()
+        release()
+        server.wait_for(shop.name, commit=server.follow(site), sync="synced", health="healthy", run=None)
+        runs = server.get_json("runs")["runs"]
+        assert {it["id"] for it in before} < {it["id"] for it in runs}
+        assert "running" not in [it["status"] for it in runs if it["action"] == "sync"]
+    shop.converge()
 
 
 @pytest.fixture

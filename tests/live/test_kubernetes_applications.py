@@ -4,7 +4,7 @@ import yaml
 from modelyard.sandbox.stage import OnKubernetes
 from tests import charts
 from tests.live.cluster import apply, get, kubectl, needs_a_cluster
-from tests.live.harness import until
+from tests.live.harness import BUSYBOX, until
 
 pytestmark = needs_a_cluster
 deployment = OnKubernetes().application
@@ -133,3 +133,67 @@ def test_what_is_anothers_or_misspelt_is_refused_and_a_kind_may_come_with_its_cr
         {"a": "ours"},
         True,
     )
+
+
+def by_hand(namespace, *objects):
+    kubectl("apply", "-n", namespace, "-f-", input=yaml.safe_dump_all(objects))
+
+
+def test_what_kubectl_applied_is_adopted_with_no_drift_and_no_secret_in_the_clear(site):
+    def secret(text):
+        return thing("Secret", "db", stringData={"password": text})
+
+    app = site.add_application(
+        "app", {"apps/app/a.yaml": yaml.safe_dump_all([secret("first-one"), deployment("1")])}, adopt=True
+    )
+    kubectl("create", "namespace", app)
+    by_hand(app, secret("first-one"), deployment("1"))
+    site.up()
+    site.modelyard("drift")
+    by_hand(app, secret("typed-by-hand"))
+    site.pulumi("preview", "--diff")
+    site.pulumi("refresh", "--yes")
+    site.up()
+    site.modelyard("drift")
+    assert get("secret", "db", "-n", app)["data"] == {"password": "Zmlyc3Qtb25l"}
+    everything = site.transcript + site.stored_text()
+    assert [it for it in ("first-one", "Zmlyc3Qtb25l", "typed-by-hand", "dHlwZWQtYnktaGFuZA") if it in everything] == []
+
+
+def test_changes_that_kubernetes_cannot_merge(site):
+    main = deployment("1", env=[{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "db", "key": "value"}}}])
+    store = deployment("1") | {"kind": "StatefulSet", "metadata": {"name": "store"}}
+    store["spec"]["replicas"] = 0
+    gated = {"name": "job", "image": BUSYBOX, "command": ["test", "-e", "/flag/up"]}
+    gated["volumeMounts"] = [{"name": "flag", "mountPath": "/flag"}]
+    pod = {"containers": [gated], "restartPolicy": "Never"}
+    pod["volumes"] = [{"name": "flag", "configMap": {"name": "flag", "optional": True}}]
+    job = thing("Job", "migrate", "batch/v1", spec={"backoffLimit": 0, "template": {"spec": pod}})
+
+    def declare():
+        files = {"apps/app/all.yaml": yaml.safe_dump_all([main, store, job])}
+        return site.add_application("app", files, secrets={"db": {"file": "Pulumi.yaml"}})
+
+    app = declare()
+    assert "apply --retry" in site.failure()
+    kubectl("create", "configmap", "flag", "-n", app, "--from-literal=up=1")
+    site.modelyard("apply", "--retry")
+
+    kubectl("set", "env", "-n", app, "deployment/main", "TOKEN=typed")
+    main["spec"]["strategy"] = {"type": "Recreate"}
+    declare()
+    assert site.modelyard("diff", "--json", status=2)["restarts"] == [f"{app}/main"]
+    site.up()
+    site.modelyard("drift")
+    assert "valueFrom" in get("deployment", "main", "-n", app)["spec"]["template"]["spec"]["containers"][0]["env"][0]
+
+    del main["spec"]["strategy"]
+    main["spec"]["selector"]["matchLabels"] = main["spec"]["template"]["metadata"]["labels"] = {"app": "other"}
+    declare()
+    assert site.modelyard("diff", "--json", status=2)["offline"] == [f"{app}/main"]
+    site.up()
+
+    store["spec"]["podManagementPolicy"] = "Parallel"
+    declare()
+    assert "--cascade=orphan" in site.failure()
+    assert get("statefulset", "store", "-n", app)

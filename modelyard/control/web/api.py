@@ -30,6 +30,11 @@ class Body(Section, defer_build=False):
     pass
 
 
+class Failure(Body):
+    error: str
+    """The object, the cause and the fix."""
+
+
 class Login(Body):
     username: Annotated[str, Field(max_length=200)]
     password: Annotated[str, Field(max_length=2000)]
@@ -284,7 +289,7 @@ def resume(server: Server, caller: Deployer, name: str) -> Json:
     return {}
 
 
-@router.get("/api/applications/{name}/logs", response_class=StreamingResponse)
+@router.get("/api/applications/{name}/logs", response_class=PlainTextResponse)
 def logs(
     server: Server,
     name: str,

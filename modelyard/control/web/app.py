@@ -37,6 +37,7 @@ def create(controller: Controller) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
+        responses={status: {"model": api.Failure} for status in ("4XX", "5XX")},
     )
     parts = app.state.parts = Parts(controller, Changes(controller), Access(controller.setup))
     for router in (api.public, api.router, console.router):

@@ -1,0 +1,83 @@
+"""What the edge costs: llama.cpp's first token, and many streams from a stand-in engine.
+
+`egress` lets this machine call each engine directly, too. Callers keep their connections, as the vendors' SDKs do.
+"""
+
+import asyncio
+import json
+import secrets
+import ssl
+import time
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import httpx
+
+from benchmarks.measuring import UP, Row, in_turns, project
+from modelyard.process import run
+from modelyard.sandbox.certificate import self_signed
+from modelyard.sandbox.stage import OnSwarm
+
+STREAMS, PROMPT = 200, "Summarise this report in one line. " * 8
+KEY = {"Authorization": "Bearer bench"}
+
+
+def _deploy() -> tuple[Path, ssl.SSLContext]:
+    chat = {"engine": "llama.cpp", "image": "localhost:5000/llama.cpp:b9222", "weights": "smollm2/model.gguf"}
+    program = Path(__file__).with_name("streamer.py").read_text()
+    streamer = {"engine": "custom", "image": "python:3.13-slim", "command": ["python3", "-c", program]}
+    tls = {"certificate": {"file": "tls.crt"}, "key": {"file": "tls.key"}}
+    stack = {
+        "site": {"weights": "/run/weights"},
+        "edge": {"host": "localhost", "tls": tls, "clients": {"bench": {"key": {"file": "key"}}}},
+        "models": {name: it | {"egress": True} for name, it in [("chat", chat), ("streamer", streamer)]},
+    }
+    root, (certificate, key) = project("edge", stack), self_signed("localhost")
+    for name, content in {"tls.crt": certificate, "tls.key": key, "key": "bench"}.items():
+        (root / name).write_text(content)
+    run(*UP, cwd=root)
+    return root, ssl.create_default_context(cadata=certificate)
+
+
+def _address_of(model: str) -> str:
+    attached = json.loads(run("docker", "network", "inspect", "docker_gwbridge"))[0]["Containers"]
+    container = OnSwarm().instance(f"edge-models_{model}")
+    return next(it["IPv4Address"].partition("/")[0] for name, it in attached.items() if name.startswith(container))
+
+
+def _first_token(client: httpx.Client, url: str) -> float:
+    """Each prompt starts differently, so that the engine's cache has none of it."""
+    body = {"model": "chat", "prompt": f"{secrets.randbelow(10**6):06} {PROMPT}", "max_tokens": 1, "stream": True}
+    started = time.perf_counter()
+    with client.stream("POST", f"{url}/v1/completions", json=body | {"cache_prompt": False}) as response:
+        times = [time.perf_counter() for line in response.raise_for_status().iter_lines() if line.startswith("data:")]
+    return 1000 * (times[0] - started)
+
+
+async def _tokens_a_second(host: str, port: int, trust: ssl.SSLContext | None) -> float:
+    body = '{"model": "streamer", "stream": true}'
+    headers = KEY | {"Host": "localhost", "Connection": "close", "Content-Length": len(body)}
+    lines = ["POST /v1/completions HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", body]
+
+    async def stream(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> int:
+        writer.write("\r\n".join(lines).encode())
+        return (await reader.read()).count(b"data:")
+
+    connections = [await asyncio.open_connection(host, port, ssl=trust) for _ in range(STREAMS)]
+    started = time.perf_counter()
+    return sum(await asyncio.gather(*(stream(*it) for it in connections))) / (time.perf_counter() - started)
+
+
+def both() -> list[Row]:
+    root, trust = _deploy()
+    with httpx.Client(verify=trust, headers=KEY, timeout=60, trust_env=False) as client:
+        urls = ["https://localhost", f"http://{_address_of('chat')}:8000"]
+        waits = in_turns([partial(_first_token, client, url) for url in urls], 101)
+    places = [("localhost", 443, trust), (_address_of("streamer"), 8000, None)]
+    rates = in_turns([lambda place=it: asyncio.run(_tokens_a_second(*place)) for it in places], 3)
+    run("pulumi", "destroy", "--yes", "--skip-preview", cwd=root)
+    return [
+        Row("Time to first token through the edge", *map(median, waits), "ms", at_most=1.05),
+        Row(f"Tokens a second over {STREAMS} streams", *map(median, rates), "/s", at_least=0.95),
+    ]

@@ -1,0 +1,21 @@
+"""Each goal, measured beside its baseline in one run: `make bench`, or `make bench ARGS='edge start'` for some."""
+
+import sys
+from statistics import median
+
+from benchmarks import deploys, edge
+from benchmarks.measuring import Row, in_turns, seconds_of
+from modelyard.tables import as_table
+
+
+def start() -> list[Row]:
+    commands = [["modelyard", "--help"], [sys.executable, "-c", "import typer"]]
+    ours, baseline = in_turns([lambda command=it: seconds_of(*command) for it in commands], 21)
+    return [Row("modelyard --help", median(ours), median(baseline), "s", at_most=2)]
+
+
+GROUPS = {"start": start, "update": deploys.update, "many": deploys.many, "growth": deploys.growth, "edge": edge.both}
+
+if __name__ == "__main__":
+    rows = [row.cells() for name in sys.argv[1:] or GROUPS for row in GROUPS[name]()]
+    print(as_table([("WORK", "OURS", "BASELINE", "RATIO", "GOAL", "HOLDS"), *rows]))

@@ -1,0 +1,99 @@
+"""Secrets of every kind are planted, and then looked for wherever people and their tools can read."""
+
+import base64
+import os
+import secrets
+import threading
+import time
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from modelyard.process import run
+from tests.live.harness import QUICK, docker, edit, idle_service
+from tests.live.server import PASSWORD, TOKEN, serving
+from tests.samples import write
+
+
+@contextmanager
+def all_arguments():
+    """Of every process that lives long enough to be seen."""
+    seen, done = set(), threading.Event()
+
+    def watch():
+        while not done.wait(0.05):
+            for path in Path("/proc").glob("[0-9]*/cmdline"):
+                with suppress(OSError):
+                    seen.add(path.read_bytes())
+
+    (watcher := threading.Thread(target=watch)).start()
+    try:
+        yield seen
+    finally:
+        done.set()
+        watcher.join()
+
+
+def everything_under(folder):
+    return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(site, tmp_path):
+    planted, started = defaultdict(lambda: secrets.token_hex(12)), int(time.time())
+
+    def plant(name):
+        run("pulumi", "config", "set", "--secret", name, input=planted[name], cwd=site.folder)
+        return {"secret": name}
+
+    def release(script, token):
+        web = idle_service(secrets=["token"], env_file="web.env", entrypoint=["sh", "-c", script])
+        web["deploy"] = {"update_config": QUICK | {"failure_action": "rollback"}}
+        compose = {"services": {"web": web}, "secrets": {"token": {}}}
+        return site.add_application("shop", compose, secrets={"token": plant(token)}, syncPolicy={"automated": True})
+
+    model = site.add_model("chat", env={"TOKEN": plant("modelToken")})
+    site.add_edge(app={"key": plant("clientKey")}, reports={"password": plant("clientPassword")})
+    site.stack["registries"] = {"localhost:5000": {"username": "puller", "password": plant("registryPassword")}}
+    site.stack["site"]["hub"] = {"token": plant("hubToken")}
+    write(site.folder, {"apps/web.env": f"DB_PASSWORD={planted['envFile']}\n"})
+    shop = release("trap exit TERM; sleep 9999 & wait", "firstToken")
+    planted["tlsKey"] = (site.folder / "tls.key").read_text().splitlines()[1]
+    planted["hashKey"] = run("pulumi", "config", "get", "hashKey", cwd=site.folder).strip()
+    site.environment["PULUMI_DEBUG_COMMANDS"] = "1"
+
+    with all_arguments() as arguments:
+        site.up("--diff", f"--event-log={tmp_path}/events.json")
+        with site.client(planted["clientKey"]) as client:
+            assert client.post("/v1/chat/completions", json={"model": "chat"}).is_success
+        edit(model, f"--label-add=note={planted['typedByHand']}")
+        site.modelyard("drift", status=2)
+        site.pulumi("preview", "--diff")
+        with serving(site) as server:
+            release("echo $$DB_PASSWORD; cat /run/secrets/token; exit 1", "secondToken")
+            server.follow(site)
+            assert "log: [secret]" in server.wait_for(shop, sync="rolled back", run=None)["error"]
+            paths = ["applications", f"applications/{shop}/logs", *(f"runs/{n}" for n in range(1, 9))]
+            replies = "".join(server.get(f"/api/{path}").text for path in paths)
+
+    places = {
+        "state": everything_under(site.folder / "state"),
+        "output": site.transcript,
+        "engine events": (tmp_path / "events.json").read_text(),
+        "Docker events": docker("events", f"--since={started}", f"--until={int(time.time())}", "--format=json"),
+        "the edge's logs": site.modelyard("logs", "edge"),
+        "the daemon's log": Path(os.environ["MODELYARD_SANDBOX"], "dockerd.log").read_text(),
+        "the server's log": (tmp_path / "server/log").read_text(),
+        "the database": b"".join(path.read_bytes() for path in tmp_path.glob("server/data/audit.db*")),
+        "replies": replies,
+        "arguments": b"".join(it for it in arguments if b"--label-add" not in it),
+        "labels": docker("secret", "inspect", *site.objects("secret")),
+    }
+    assert b"pulumi-language-python" in places["arguments"]
+    assert b"rolled" in places["the database"]
+    leaks = [
+        (name, place)
+        for name, value in (planted | {"password": PASSWORD, "token": TOKEN}).items()
+        for place, content in places.items()
+        if value in str(content) or base64.b64encode(value.encode()).decode().rstrip("=") in str(content)
+    ]
+    assert leaks == []
