@@ -21,9 +21,9 @@ lint: install
 bench: install
 	$(BIN)/modelyard sandbox run -- python -m benchmarks.goals $(ARGS)
 
-# Rewrites the pages that are made from the code.
+# Rewrites the reference from the code.
 docs: install
-	$(BIN)/python -m tests.reference
+	$(BIN)/python docs/reference.py > docs/reference.md
 
 # Rewrites requirements.txt from the ranges in pyproject.toml. Needs uv.
 pin:

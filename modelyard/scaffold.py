@@ -14,10 +14,12 @@ import yaml
 from modelyard import yamltree
 from modelyard.errors import ModelyardError
 from modelyard.process import require_pulumi, run
+from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.values import slug
 
 PROGRAM = "from modelyard.program import main\n\nmain()\n"
 _STACK = """\
+# yaml-language-server: $schema=../stack.schema.json
 # Check this file with `modelyard validate`, and see what it would change with `pulumi preview`.
 swarm: {}  # DOCKER_HOST or the current Docker context. For another machine: {host: ssh://ops@gpu1}
 
@@ -67,6 +69,7 @@ def _write_files(folder: Path, stack: str, backend: str | None) -> None:
         "requirements.txt": f"{_requirement()}\n",
         ".gitignore": ".venv\n__pycache__/\n*.key\n",
         f"stacks/{stack}.yaml": _STACK,
+        "stack.schema.json": json.dumps(Stack.model_json_schema(), indent=2) + "\n",
     }
     for workflow in Path(__file__).with_name("workflows").iterdir():
         files[f".github/workflows/{stack}-{workflow.name}"] = workflow.read_text().replace("__STACK__", stack)

@@ -3,9 +3,17 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, WithJsonSchema, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    PlainSerializer,
+    ValidationError,
+    WithJsonSchema,
+    model_validator,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
@@ -41,11 +49,23 @@ class _UnknownKey:
     known: list[str]
 
 
+def _spell_defaults(schema: dict[str, Any], model: type[BaseModel]) -> None:
+    """An editor offers them, so a duration must be 5m and not its nanoseconds."""
+    for name, field in model.model_fields.items():
+        for spelling in (it for it in field.metadata if isinstance(it, PlainSerializer) and not field.is_required()):
+            schema["properties"][field.alias or name]["default"] = cast(Any, spelling.func)(field.default)
+
+
 class Section(BaseModel):
     """A map with camelCase keys, none of them unknown. A key with no value counts as absent."""
 
     model_config = ConfigDict(
-        extra="forbid", frozen=True, alias_generator=to_camel, use_attribute_docstrings=True, defer_build=True
+        extra="forbid",
+        frozen=True,
+        alias_generator=to_camel,
+        use_attribute_docstrings=True,
+        defer_build=True,
+        json_schema_extra=_spell_defaults,
     )
 
     @model_validator(mode="before")
@@ -81,7 +101,7 @@ def matching(pattern: str, expected: str) -> BeforeValidator:
             raise ValueError(f"expected {expected}")
         return text
 
-    return BeforeValidator(check)
+    return BeforeValidator(check, json_schema_input_type=Text)
 
 
 SectionT = TypeVar("SectionT", bound=Section)

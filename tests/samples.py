@@ -1,6 +1,7 @@
 """Projects for the tests."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -116,3 +117,7 @@ def objects(root, stack="prod"):
 
 
 needs_helm = pytest.mark.skipif(not shutil.which("helm"), reason="needs helm and kustomize: run `make test` as root")
+
+
+def examples(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())

@@ -43,6 +43,14 @@ def test_the_schema_accepts_the_story_and_rejects_a_misspelt_key():
     assert not validator.is_valid(yaml.safe_load(STORY.replace("gpus:", "gpu:")))
 
 
+def test_a_shell_completes_commands_and_options():
+    def offered(typed):
+        words = {"COMP_WORDS": f"modelyard {typed}", "COMP_CWORD": str(len(typed.split()))}
+        return modelyard(_MODELYARD_COMPLETE="complete_bash", **words).stdout.split()
+
+    assert (offered("dri"), offered("apply --reb")) == (["drift", "drill"], ["--rebuild"])
+
+
 def test_init_without_pulumi_says_how_to_get_it(tmp_path):
     assert "The Pulumi CLI is not on the PATH" in modelyard("init", tmp_path, PATH="").stderr
 
@@ -54,7 +62,7 @@ def test_init_gives_each_stack_its_own_key_and_overwrites_nothing(tmp_path):
 
     assert modelyard("init", tmp_path, "--stack", "prod").returncode == 0
     prod, first_key = tmp_path / "stacks/prod.yaml", hash_key("prod")
-    examples = re.sub(r"(?m)^# (?=[a-z ])", "", prod.read_text())
+    examples = re.sub(r"(?m)^# (?!yaml-)(?=[a-z ])", "", prod.read_text())
     prod.write_text(examples)
     write(tmp_path, {"tls/llm.crt": "x", "apps/webui.yml": "services: {web: {image: app}}"})
     for stack in ("dev", "prod"):
@@ -62,6 +70,8 @@ def test_init_gives_each_stack_its_own_key_and_overwrites_nothing(tmp_path):
 
     assert (prod.read_text(), hash_key("prod")) == (examples, first_key)
     assert hash_key("dev") != first_key
+    schema = prod.parent / re.match(r"# yaml-language-server: \$schema=(.*)", examples)[1]
+    assert schema.read_text() == modelyard("schema").stdout
     assert first_key.strip() not in (tmp_path / "stacks/Pulumi.prod.yaml").read_bytes()
     assert list(project.load(tmp_path, "prod").stack.models) == ["chat"]
     assert modelyard("validate", cwd=tmp_path).returncode == 0

@@ -1,14 +1,14 @@
 import re
+import runpy
 
+import jsonschema
 import pytest
+import yaml
 
-from tests.samples import REPOSITORY, problems, write
+from modelyard.stackfile.schema import Stack
+from tests.samples import REPOSITORY, examples, problems, write
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-
-
-def examples(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
 
 
 # An example that starts with a comment naming a file is that file.
@@ -26,9 +26,19 @@ STACK_FILES = [
 @pytest.mark.parametrize("text", STACK_FILES, ids=range(len(STACK_FILES)))
 def test_the_manuals_stack_files_are_valid(tmp_path, text):
     assert problems(write(tmp_path, {"stacks/prod.yaml": text} | EXAMPLE_FILES)) == ""
+    jsonschema.validate(yaml.safe_load(text), Stack.model_json_schema())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_manuals_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", it.lower()).replace(" ", "-") for it in headings], path
+
+
+def test_the_reference_is_that_of_the_code_and_explains_every_key():
+    page = runpy.run_path(REPOSITORY / "docs/reference.py")["page"]()
+    assert page == (REPOSITORY / "docs/reference.md").read_text(), "run `make docs`"
+    assert re.findall(r"(?m)^\| (\S+) .*\|  \|$", page) == []

@@ -1,22 +1,21 @@
-import subprocess
-import sys
-import tarfile
-import zipfile
+import tomllib
 
+import pytest
+
+from modelyard.process import run
+from tests.installing import git_url, install, wheel
 from tests.samples import REPOSITORY
 
 
-def test_a_wheel_that_is_built_from_the_sdist_holds_every_linked_file(tmp_path):
-    def build(target, source):
-        subprocess.run(
-            [sys.executable, "-m", "hatchling", "build", "-t", target, "-d", tmp_path], cwd=source, check=True
-        )
+def files_of(package):
+    folders = [package, *(package / link for link in ("charts", "components", "providers"))]
+    found = (path for folder in folders for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    return {path.relative_to(package): path.read_bytes() for path in found if path.is_file()}
 
-    build("sdist", REPOSITORY)
-    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
-        sdist.extractall(tmp_path / "source")
-    build("wheel", next((tmp_path / "source").iterdir()))
 
-    wheel = zipfile.ZipFile(next(tmp_path.glob("*.whl")))
-    for name in ("providers/service.py", "components/edge.py", "charts/edge/files/gate.py", "sandbox/demo.yaml"):
-        assert wheel.read(f"modelyard/{name}") == (REPOSITORY / "modelyard" / name).read_bytes()
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_an_installation_has_every_file_and_knows_its_version(tmp_path, source):
+    command = install(source, tmp_path)
+    version = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["version"]
+    assert run(command, "--version") == f"modelyard {version}\n"
+    assert files_of(next(tmp_path.glob("venv/lib/*/site-packages/modelyard"))) == files_of(REPOSITORY / "modelyard")

@@ -68,7 +68,8 @@ def items(given: Given, cluster: Cluster, gap: AirGap) -> Iterator[Item]:
     sets = [
         manifest(CONFIG, f"Image{by}MirrorSet", _NAME, spec={f"image{by}Mirrors": rules}) for by in ("Digest", "Tag")
     ]
-    hub = patch(manifest(CONFIG, "OperatorHub", "cluster", spec={"disableAllDefaultSources": True}))
+    # To take a patch out of an otherwise empty spec leaves null there, which the API server refuses.
+    hub = patch(retained(manifest(CONFIG, "OperatorHub", "cluster", spec={"disableAllDefaultSources": True})))
     holders, named = _trust(given, gap)
     yield from steps(Wave.TRUST, holders, [*named, *_pull_secret(given, gap), *sets, hub])
     catalogs = [
@@ -89,9 +90,8 @@ def _trust(given: Given, gap: AirGap) -> tuple[list[Item], list[Item]]:
     settings, data = manifest(CONFIG, "Image", "cluster"), {gap.registry.partition("/")[0].replace(":", ".."): pem}
     if (name := dig(given.facts.find(settings), "spec.additionalTrustedCA.name") or _NAME) != _NAME:
         return [patch(manifest("v1", "ConfigMap", name, SETTINGS, data=data))], []
-    return [Item(manifest("v1", "ConfigMap", name, SETTINGS, data=data))], [
-        patch(settings | {"spec": {"additionalTrustedCA": {"name": name}}})
-    ]
+    named = settings | {"spec": {"additionalTrustedCA": {"name": name}}}
+    return [Item(retained(manifest("v1", "ConfigMap", name, SETTINGS, data=data)))], [patch(retained(named))]
 
 
 def _pull_secret(given: Given, gap: AirGap) -> Iterator[Item]:

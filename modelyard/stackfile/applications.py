@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from modelyard.compose.syntax import listed
 from modelyard.stackfile.values import (
@@ -48,7 +48,7 @@ def _refused(instead: str) -> Any:
         if any(value.values()) if isinstance(value, dict) else value:
             raise ValueError(f"is not supported. {instead}")
 
-    return BeforeValidator(check, json_schema_input_type=Any)
+    return BeforeValidator(check, json_schema_input_type=Annotated[Any, WithJsonSchema({"deprecated": True})])
 
 
 _NO_REPOSITORIES = _refused("Point source.repoURL and source.revision at the chart's Git repository, and give its path")
@@ -56,10 +56,13 @@ _NO_REPOSITORIES = _refused("Point source.repoURL and source.revision at the cha
 
 class Chart(Section):
     path: Text = ""
+    """The chart's folder."""
     repo: ChartRepository | None = None
     """A Helm repository, in place of `path`."""
     name: ResourceName | None = None
+    """Of the chart in `repo`."""
     version: ExactVersion | None = None
+    """Of the chart in `repo`."""
     release: Name | None = None
     """The name of the Swarm stack or Helm release. Default: the application's."""
     values: ValuesLayers = []
@@ -87,6 +90,7 @@ class Source(Section):
     repo_url: RepositoryUrl | None = Field(default=None, alias="repoURL")
     """Default: this project. The other paths start at this repository's root."""
     revision: Annotated[str, matching(r"\w[\w./@+-]*", "a branch, a tag or a commit")] | None = None
+    """A branch, a tag or a commit of repoURL."""
     compose: OneOrMore = []
     """Later files are laid over earlier ones."""
     env_file: Text | None = None
@@ -116,38 +120,57 @@ class Allow(Section):
     host_paths: list[HostPath] = []
     """Each grants all that is under it."""
     secrets: list[Text] = []
+    """Swarm secrets that are not its own."""
     configs: list[Text] = []
+    """Swarm configs that are not its own."""
     volumes: list[Text] = []
+    """Those that are not its own, or that have a driver."""
     networks: list[Text] = []
+    """Those that are not its own."""
     capabilities: list[Text] = []
+    """Linux capabilities, such as NET_ADMIN."""
     ports: list[Annotated[str, matching(r"\d+(/(udp|tcp|sctp))?", "a published port, such as 8080 or 53/udp")]] = []
+    """Those that it may publish, such as 8080 or 53/udp."""
     routes: list[Text] = []
     """Hosts and Traefik names that its labels may share with others, or `any` for a rule with no host."""
     gpus: Annotated[str, matching(r"\d+|all", "a number of cards, or all")] = "0"
     """How many it may reserve. `all` also lets it see cards that it did not reserve."""
     namespaces: list[Namespace] = []
+    """Others than its own."""
     cluster_kinds: list[Text] = []
     """Such as CustomResourceDefinition."""
     host: list[Literal["network", "pid", "ipc", "privileged"]] = []
+    """What its pods may share with the node."""
     roles: list[Text] = []
     """Those that its RoleBindings may give."""
 
 
 class Route(Section):
     host: HostName
+    """The name that the edge serves it at."""
     service: ObjectName
+    """Which of its services answers."""
     port: PortNumber
+    """That service's."""
 
 
 class SyncPolicy(Section):
     wait: bool = True
+    """Whether a run waits for it to be healthy."""
     timeout: Duration = parse_duration("5m")
+    """How long that may take."""
     automated: bool = False
+    """Lets the control plane deploy its commits and heal it."""
     interval: Duration = parse_duration("3m")
+    """How often its own repository is polled."""
     history_max: Annotated[int, Field(ge=0)] = 10
+    """Unused, as Git is the history."""
     prune: bool = False
+    """Lets the control plane remove what it no longer declares."""
     prune_resources: bool = False
+    """The same as `prune`."""
     prune_first: bool = False
+    """Unused, as a dropped service always goes first."""
     prune_volumes: Annotated[None, _refused("modelyard never removes data. Use `docker volume rm` yourself")] = None
 
     @model_validator(mode="after")
@@ -159,6 +182,7 @@ class SyncPolicy(Section):
 
 class Application(Section):
     name: Name
+    """Also that of its Swarm stack, or its namespace."""
     source: Source
     namespace: Namespace | None = None
     """Default: its name."""
@@ -187,6 +211,7 @@ class Application(Section):
     ] = None
     """A Docker config.json. A bare name means {secret: NAME}."""
     drift_detection: Literal["live", "manifest"] = "live"
+    """`manifest` leaves a hand edit alone until the service next changes."""
     sync_policy: SyncPolicy = SyncPolicy()
     is_self: Annotated[None, _refused("Remove this entry, and describe the controller under controlPlane")] = Field(
         default=None, alias="self"

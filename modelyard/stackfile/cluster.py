@@ -34,6 +34,7 @@ class Operator(Section):
     version: Version | None = None
     """Default: the one that is known to be good on cluster.version."""
     channel: Word | None = None
+    """OLM's. Default: that of the version's line."""
     chart: Text | None = None
     """A folder of the project, in place of NVIDIA's Helm repository."""
     values: dict[str, Any] = {}
@@ -50,20 +51,24 @@ class Operators(Section):
 
 class Slices(Section):
     replicas: Annotated[int, Field(ge=2, le=1000)]
+    """Slices of each card."""
     nodes: list[ResourceName] = []
     """Default: those that no other entry names."""
     resource: Annotated[str, matching(r"nvidia\.com/(gpu|mig-\dg\.\d+gb)", "nvidia.com/gpu or a MIG kind")] = (
         "nvidia.com/gpu"
     )
+    """What is sliced."""
     rename: bool = True
     """Offers them as RESOURCE.shared, so that nobody takes a slice for a whole card."""
 
 
 class Mig(Section):
     strategy: Literal["single", "mixed"] = "mixed"
+    """`mixed` offers each size under its own name."""
     nodes: Annotated[dict[ResourceName, ResourceName], Field(min_length=1)]
     """Each node's layout: one of NVIDIA's, such as all-1g.10gb, or of `layouts`."""
     layouts: dict[ResourceName, dict[MigProfile, Count]] = {}
+    """Your own, each a count of slices by profile. They replace NVIDIA's."""
 
     @model_validator(mode="after")
     def _names_real_layouts(self) -> Self:
@@ -101,12 +106,17 @@ class Functions(Section):
     """Virtual functions of a NIC."""
 
     interfaces: Annotated[OneOrMore, Field(min_length=1)]
+    """The physical ones."""
     count: Annotated[int, Field(ge=1, le=256)]
+    """For each interface."""
     nodes: dict[Text, Text] = {"feature.node.kubernetes.io/pci-15b3.present": "true"}
     """By their labels."""
     rdma: bool = False
+    """Whether they do RDMA."""
     driver: Literal["netdevice", "vfio-pci"] = "netdevice"
+    """What they are bound to."""
     mtu: Annotated[int, Field(ge=576, le=65520)] | None = None
+    """Default: the interface's."""
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
@@ -117,8 +127,11 @@ class Functions(Section):
 
 class Attachment(Section):
     sriov: DeviceName | None = None
+    """An entry of network.sriov."""
     vlan: Annotated[int, Field(ge=0, le=4094)] | None = None
+    """Its tag."""
     ipam: dict[str, Any] = {}
+    """How pods get their addresses, as in a CNI configuration."""
     cni: dict[str, Any] = {}
     """A whole CNI configuration, in place of the other keys."""
 
@@ -151,19 +164,25 @@ class Network(Section):
 
 class Nfs(Section):
     server: Word
+    """Its name or address."""
     path: AbsolutePath
+    """The export."""
 
 
 class Disk(Section):
     node: ResourceName
+    """The one that has the disk."""
     path: AbsolutePath
+    """Where it is mounted."""
     size: Annotated[Size, Field(ge=2**20)]
+    """What the volume offers."""
 
 
 class StorageClass(Section):
     nfs: Nfs | None = None
     local: list[Disk] = []
     default: bool = False
+    """Makes it the cluster's default class."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -174,18 +193,24 @@ class StorageClass(Section):
 
 class Machines(Section):
     kernel_arguments: list[Word] = []
+    """Changing them reboots the pool's nodes."""
     modules: list[Annotated[str, matching(r"[\w-]+", "a kernel module's name")]] = []
+    """Loaded at boot."""
 
 
 class OpenId(Section):
     issuer: Url
+    """Its URL."""
     client_id: Text
+    """As registered there."""
     client_secret: SecretRef
+    """As registered there."""
 
 
 class IdentityProvider(Section):
     open_id: OpenId | None = None
     htpasswd: SecretRef | None = None
+    """The file's content."""
 
     @model_validator(mode="after")
     def _is_one_kind(self) -> Self:
@@ -196,14 +221,19 @@ class IdentityProvider(Section):
 
 class Tenant(Section):
     gpus: Count = 0
+    """Whole cards."""
     devices: dict[Text, Count] = {}
     """Other kinds, such as nvidia.com/gpu.shared. One that is not given is 0."""
     cpus: Count = 16
+    """What its pods may request in all."""
     memory: Size = parse_size("64G")
+    """What its pods may request in all."""
     storage: Size = parse_size("500G")
+    """What its claims may request in all."""
     editors: OneOrMore = []
     """Groups, or user:NAME."""
     viewers: OneOrMore = []
+    """Groups, or user:NAME."""
     networks: OneOrMore = []
     """Of network.attachments."""
     repo_url: RepositoryUrl | None = Field(default=None, alias="repoURL")
@@ -221,13 +251,17 @@ class Extras(Section):
 
 class ArgoCd(Section):
     repo_url: RepositoryUrl = Field(alias="repoURL")
+    """The repository that holds the export."""
     revision: Revision = "main"
+    """What Argo CD follows there."""
     path: Folder = "gitops"
     """Where in it `export gitops` writes."""
     hand_over: bool = False
     """Has `up` do only the first steps, and Argo CD the rest."""
     token: SecretRef | None = None
+    """For HTTPS: a token, or USER:TOKEN."""
     ssh_key: SecretRef | None = None
+    """For SSH."""
     ca_certificate: Text | None = None
     """A PEM file of the project, for the Git host."""
     known_hosts: Text | None = None
@@ -236,7 +270,9 @@ class ArgoCd(Section):
 
 class Cluster(Section):
     platform: Literal["openshift", "kubernetes"]
+    """OpenShift gets its operators from OLM, and Kubernetes from Helm charts."""
     version: Annotated[str, matching(r"\d\.\d\d", "the platform's version, such as 4.20 or 1.34")]
+    """The platform's, such as 4.20 or 1.34."""
     untested: bool = False
     """Accepts versions that are outside the ranges that modelyard knows."""
     adopt: bool = False

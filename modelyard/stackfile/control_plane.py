@@ -16,7 +16,9 @@ Role = Literal["viewer", "deployer"]
 
 class Repository(Section):
     url: RepositoryUrl
+    """HTTPS or SSH."""
     branch: Annotated[str, matching(r"\w[\w./+-]*", "a branch")] = "main"
+    """The one that is followed."""
     path: Annotated[str, matching(r"\.|\w[\w.-]*(/\w[\w.-]*)*/?", "a folder of the repository")] = "."
     """Where in it the project is."""
 
@@ -27,8 +29,11 @@ class Git(Section):
     tokens: dict[Annotated[str, matching(r"[\w.-]+(:\d+)?", "a host alone, such as github.com")], SecretRef] = {}
     """For HTTPS. Each is a token, or USER:TOKEN, and is sent only to its host."""
     ca_certificate: SecretRef | None = None
+    """A private Git host's root, as PEM."""
     ssh_key: SecretRef | None = None
+    """For SSH."""
     known_hosts: SecretRef | None = None
+    """The output of ssh-keyscan."""
 
     @model_validator(mode="after")
     def _knows_its_hosts(self) -> Self:
@@ -43,6 +48,7 @@ class Account(Section):
     token: SecretRef | None = None
     """Sent as `Authorization: Bearer`."""
     role: Role = "viewer"
+    """A deployer may change things, under allowDeploy."""
 
     @model_validator(mode="after")
     def _has_a_credential(self) -> Self:
@@ -68,9 +74,11 @@ class Service(Section):
     direct_commits: bool = False
     """Commits their changes to the branch that is followed, and not to a new one for review."""
     webhook_secret: SecretRef | None = None
+    """Of a GitHub, GitLab or Gitea webhook."""
     alerts: list[SecretRef] = []
     """Apprise URLs."""
     keep_runs: Annotated[int, Field(ge=1, le=10**6)] = 1000
+    """Rows of the audit log."""
     backend: Text | None = None
     """Pulumi's, as a URL."""
 
@@ -103,12 +111,15 @@ class Storage(Section):
     claim: bool = True
     """Without one, the audit log ends with the pod."""
     size: Size = parse_size("5G")
+    """Of the claim."""
     storage_class: ResourceName | None = None
+    """Default: the cluster's."""
 
 
 class ControlPlane(Service):
     repository: Repository
     image: Image
+    """modelyard's own, from its Dockerfile."""
     build: Build | None = None
     """Builds `image` with pulumi-docker, and pushes it, when a person runs `up`."""
     host: HostName | None = None

@@ -15,6 +15,7 @@ class Acme(Section):
     """Certificates from an ACME authority, by the TLS-ALPN challenge on port 443."""
 
     email: Annotated[str, matching(r"\S+@\S+", "an email address")]
+    """For the authority's notices."""
     server: Annotated[str, matching(r"https://\S+", "an https:// address")] | None = None
     """The authority's directory. Default: Let's Encrypt."""
     ca_certificate: SecretRef | None = None
@@ -25,6 +26,7 @@ class Tls(Section):
     certificate: SecretRef | None = None
     """PEM, with the chain after it."""
     key: SecretRef | None = None
+    """The certificate's, as PEM."""
     acme: Acme | None = None
 
     @model_validator(mode="after")
@@ -58,6 +60,7 @@ class Client(Section):
 
 class EdgeImages(Section):
     traefik: Image = "traefik:v3.7.1"
+    """Version 3.7 or later."""
     gate: Image = "python:3.13-slim"
     """Any image with python3, 3.11 or later."""
 
@@ -77,7 +80,9 @@ class Edge(Section):
     """Traefik, with TLS and a key for each client, in front of the models."""
 
     host: HostName
+    """The name that callers use."""
     port: PortNumber = 443
+    """Where it serves HTTPS."""
     tls: Tls
     clients: dict[ClientName, Client] = {}
     placement: list[Constraint] = ["node.role == manager"]
@@ -89,6 +94,7 @@ class Edge(Section):
     service_type: Literal["LoadBalancer", "NodePort", "ClusterIP"] | None = None
     """Default: LoadBalancer, or ClusterIP behind an Ingress or a Route. A NodePort is opened at `port`."""
     ingress_class: ResourceName | None = None
+    """With `expose: ingress`. Default: the cluster's."""
     annotations: dict[Text, Text] = {}
     """For the Service, the Ingress or the Routes."""
 

@@ -62,6 +62,7 @@ class Memory(Section):
     reserve: Size = 0
     """Swarm places the model only where this much is unreserved."""
     limit: Size = 0
+    """The server is killed past this."""
     shared: Size = parse_size("1G")
     """The size of /dev/shm."""
 
@@ -85,12 +86,15 @@ class Model(Section):
     hash: Digest | None = None
     """Refuses the variant unless it has this hash."""
     engine: EngineName | None = None
+    """Default: the variant's."""
     image: Image | None = None
+    """Default: the variant's, or the engine's."""
     weights: RelativePath | None = None
     """Weights that are already under site.weights. For llama.cpp, a GGUF file."""
     files: list[RelativePath] = []
     """The files to fetch from the repository, as names or patterns. For llama.cpp, the GGUF file comes first."""
     task: Literal["chat", "embedding"] = "chat"
+    """What the server is started for."""
     served_name: ModelName | None = None
     """What callers put in `model`. Default: the entry's own name."""
     context: Annotated[int, Field(gt=0)] | None = None
@@ -102,14 +106,18 @@ class Model(Section):
     args: list[Text] = []
     """Follow the flags."""
     env: dict[VariableName, TextOrSecret] = {}
+    """Each value is text or a secret."""
     port: PortNumber = 8000
+    """Where the server listens."""
     health: PathOrCommand = "/health"
     """A path that answers 2xx once the model can serve, or a command that exits with 0 then."""
     gpus: Annotated[int, Field(ge=0, le=1024)] = 0
+    """Cards to reserve on each node. vLLM and SGLang take 1 unless told."""
     nodes: Annotated[int, Field(ge=1, le=64)] = 1
     """That one server spans, each with `gpus` cards. More than one needs Kubernetes."""
     memory: Memory = Memory()
     placement: list[Constraint] = []
+    """Constraints on its node. Default: site.gpu.placement."""
     cache: AbsolutePath = "/root/.cache"
     """Where the model's own volume is mounted."""
     egress: bool = False

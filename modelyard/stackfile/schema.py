@@ -45,7 +45,9 @@ class KubernetesTarget(Section):
 
 class Login(Section):
     username: Text
+    """For pulling."""
     password: SecretRef
+    """Or a token."""
 
 
 class Stack(Section):

@@ -47,10 +47,13 @@ class Hub(Section):
     """Where weights are fetched from."""
 
     endpoint: Url = "https://huggingface.co"
+    """Hugging Face, or a mirror of it."""
     token: SecretRef | None = None
+    """For gated and private repositories. No engine gets it."""
     ca_certificate: SecretRef | None = None
     """The root that a private mirror's certificate is signed by."""
     proxy: Url | None = None
+    """An HTTP proxy for the job that fetches."""
     image: Image | None = None
     """Runs the job that fetches and checks weights: any image with python3, 3.11 or later. Default: the gate's."""
 
@@ -80,6 +83,7 @@ class Site(Section):
     chart_repo: ChartRepository | None = None
     """Where the vllm and sglang charts are."""
     chart_versions: dict[Annotated[str, matching("vllm|sglang", "vllm or sglang")], ExactVersion] = {}
+    """Of the vllm and sglang charts, by engine."""
     chart_path: Text | None = None
     """A folder of the project that holds them instead."""
     chart_values: dict[str, Any] = {}

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from modelyard.sandbox import kubernetes
-from tests.live.harness import Site
+from tests.live.harness import Site, until
 from tests.samples import REPOSITORY, write
 
 CRDS = REPOSITORY.parent / "shared/crds"
@@ -33,7 +33,8 @@ def apply(*objects, flags=()):
 def install_crds(*names):
     files = [f"--filename={next(CRDS.glob(f'{name}.*'))}" for name in names]
     kubectl("apply", "--server-side", *files)
-    kubectl("wait", "--for=condition=Established", *files)
+    established = """--output=jsonpath={..conditions[?(@.type=="Established")].status}"""
+    until(lambda: kubectl("get", established, *files).split() == ["True"] * len(files))
 
 
 def set_status(namespace, name, **status):

@@ -8,7 +8,7 @@ from tests.live.server import PASSWORD, serving
 
 
 def test_no_request_that_schemathesis_can_think_of_gets_a_fault_or_an_undeclared_answer(site, tmp_path):
-    site.add_model("chat")
+    site.add_model("chat", protect=True)
     app = site.add_application("web", {"services": {"web": idle_service()}})
     known = {"name": app, "namespace": site.name, "release": "chat", "model": "qwen3-8b"}
     (tmp_path / "schemathesis.toml").write_text(

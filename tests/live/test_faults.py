@@ -5,7 +5,7 @@ import os
 import random
 import signal
 import subprocess
-import tempfile
+import uuid
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
@@ -125,9 +125,10 @@ def small_disk(folder):
     run("cp", "-a", f"{folder}.copy/.", folder)
 
     def fill():
-        run("cp", "-al", *folder.glob("[!b]*"), tempfile.mkdtemp(prefix="b", dir=folder))  # so nothing is freed
-        with (folder / "ballast").open("wb") as ballast:
-            os.posix_fallocate(ballast.fileno(), 0, (disk := os.statvfs(folder)).f_bavail * disk.f_bsize)
+        for path in folder.glob(".pulumi/stacks/*/*.json*"):  # so that replacing one frees nothing
+            with suppress(FileNotFoundError):
+                (folder / f"kept-{uuid.uuid4()}").hardlink_to(path)
+        subprocess.run(["dd", "if=/dev/zero", f"of={folder}/ballast", "bs=4k"], capture_output=True)
         return folder / "ballast"
 
     try:

@@ -165,7 +165,7 @@ def test_openshift_from_nothing_to_tenants_and_then_to_argo_cd(cluster_site, ope
     kubectl("wait", "--for=condition=Complete", "--timeout=120s", *place)
 
     site.pulumi("destroy", "--yes", "--skip-preview")
-    assert get("operatorhub", "cluster").get("spec", {}) == {}
+    assert (get("imagetagmirrorsets"), bool(get("operatorhub", "cluster"))) == (None, True)
     assert get("secret", "pull-secret", "-n", "openshift-config")["data"]
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.installing import git_url, install, wheel
 from tests.live.cluster import needs_a_cluster
 
 
@@ -14,13 +15,14 @@ def leftovers(folder):
 
 
 @pytest.mark.parametrize(
-    "flags", [[], pytest.param(["--kubernetes"], marks=needs_a_cluster)], ids=["swarm", "kubernetes"]
+    ("source", "flags"),
+    [(wheel, []), pytest.param(git_url, ["--kubernetes"], marks=needs_a_cluster)],
+    ids=["swarm", "kubernetes"],
 )
-def test_the_demo_tells_its_story_and_leaves_nothing_running(tmp_path_factory, flags):
-    folder = tmp_path_factory.mktemp("s")
-    result = subprocess.run(
-        ["modelyard", "demo", *flags], capture_output=True, text=True, env=os.environ | {"TMPDIR": folder}
-    )
+def test_an_installed_demo_tells_its_story_and_leaves_nothing_running(tmp_path_factory, tmp_path, source, flags):
+    folder, command = tmp_path_factory.mktemp("s"), [install(source, tmp_path), "demo", *flags]
+    environment = os.environ | {"TMPDIR": folder, "PYTHONPATH": ""}
+    result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
     assert result.returncode == 0, result.stderr
     topics = [line[:10].strip() for line in result.stdout.splitlines()]
     assert topics == ["Deploy", "", "TLS", "No key", "OpenAI", "Anthropic", "Drift", "Heal", "Rotate", "Done"]

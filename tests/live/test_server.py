@@ -271,10 +271,10 @@ def test_every_route_wants_a_caller_and_every_change_a_deployer(site):
         )
 
 
-def test_the_workflows_that_init_writes_pass_actionlint(site):
+def test_the_workflows_that_init_writes_and_the_releases_pass_actionlint(site):
     workflows = sorted((site.folder / ".github/workflows").iterdir())
     assert len(workflows) == 2
-    assert run(tools.actionlint(), *workflows) == ""
+    assert run(tools.actionlint(), *workflows, REPOSITORY / ".github/workflows/release.yml") == ""
 
 
 def test_the_examples_deploy_audit_and_refuse_to_remove(site):

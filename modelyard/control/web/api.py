@@ -30,11 +30,6 @@ class Body(Section, defer_build=False):
     pass
 
 
-class Failure(Body):
-    error: str
-    """The object, the cause and the fix."""
-
-
 class Login(Body):
     username: Annotated[str, Field(max_length=200)]
     password: Annotated[str, Field(max_length=2000)]

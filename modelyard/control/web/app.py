@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -21,6 +22,11 @@ from modelyard.validation import dotted
 
 _MAX_BODY, _MAX_WEBHOOK = 2**20, 25 * 2**20  # the second is GitHub's own limit
 _STATUSES = {Missing: 404, Conflict: 409, NotReady: 503, NoAnswer: 503}
+_ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
+_FAILURE: dict[str, Any] = {
+    "description": "The object, the cause and the fix",
+    "content": {"application/json": {"schema": _ERROR}},
+}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; form-action 'self'; frame-ancestors 'none'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -37,7 +43,7 @@ def create(controller: Controller) -> FastAPI:
         openapi_url="/api/openapi.json",
         docs_url=None,
         redoc_url=None,
-        responses={status: {"model": api.Failure} for status in ("4XX", "5XX")},
+        responses=dict.fromkeys(("4XX", "5XX"), _FAILURE),
     )
     parts = app.state.parts = Parts(controller, Changes(controller), Access(controller.setup))
     for router in (api.public, api.router, console.router):
