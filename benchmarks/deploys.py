@@ -48,7 +48,10 @@ def update() -> list[Row]:
 
     updates, baselines = in_turns([ours, partial(_docker, root, "rival", "false")], 1 + ROUNDS)
     _clear()
-    return [Row("Verified update of 10 running services", median(updates[1:]), median(baselines[1:]), "s", 0.25)]
+    return [
+        Row("Verified update of 10 running services", median(updates[1:]), median(baselines[1:]), "s", 0.25),
+        Row("Verified first deploy of them, once", updates[0], baselines[0], "s", 0.25),
+    ]
 
 
 def many() -> list[Row]:

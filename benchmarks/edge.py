@@ -5,7 +5,6 @@
 
 import asyncio
 import json
-import secrets
 import ssl
 import time
 from functools import partial
@@ -19,7 +18,8 @@ from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
 from modelyard.sandbox.stage import OnSwarm
 
-STREAMS, PROMPT = 200, "Summarise this report in one line. " * 8
+STREAMS = 200
+PROMPTS = {"50 words": "Summarise this report in one line. " * 8 + "Be brief.", "one word": "Hello"}
 KEY = {"Authorization": "Bearer bench"}
 
 
@@ -46,11 +46,10 @@ def _address_of(model: str) -> str:
     return next(it["IPv4Address"].partition("/")[0] for name, it in attached.items() if name.startswith(container))
 
 
-def _first_token(client: httpx.Client, url: str) -> float:
-    """Each prompt starts differently, so that the engine's cache has none of it."""
-    body = {"model": "chat", "prompt": f"{secrets.randbelow(10**6):06} {PROMPT}", "max_tokens": 1, "stream": True}
+def _first_token(client: httpx.Client, url: str, prompt: str) -> float:
+    body = {"model": "chat", "prompt": prompt, "max_tokens": 1, "stream": True, "cache_prompt": False}
     started = time.perf_counter()
-    with client.stream("POST", f"{url}/v1/completions", json=body | {"cache_prompt": False}) as response:
+    with client.stream("POST", f"{url}/v1/completions", json=body) as response:
         times = [time.perf_counter() for line in response.raise_for_status().iter_lines() if line.startswith("data:")]
     return 1000 * (times[0] - started)
 
@@ -73,11 +72,14 @@ def both() -> list[Row]:
     root, trust = _deploy()
     with httpx.Client(verify=trust, headers=KEY, timeout=60, trust_env=False) as client:
         urls = ["https://localhost", f"http://{_address_of('chat')}:8000"]
-        waits = in_turns([partial(_first_token, client, url) for url in urls], 101)
+        waits = {
+            size: in_turns([partial(_first_token, client, url, it) for url in urls], 101)
+            for size, it in PROMPTS.items()
+        }
     places = [("localhost", 443, trust), (_address_of("streamer"), 8000, None)]
     rates = in_turns([lambda place=it: asyncio.run(_tokens_a_second(*place)) for it in places], 3)
     run("pulumi", "destroy", "--yes", "--skip-preview", cwd=root)
     return [
-        Row("Time to first token through the edge", *map(median, waits), "ms", at_most=1.05),
+        *(Row(f"First token after {size}", *map(median, it), "ms", at_most=1.05) for size, it in waits.items()),
         Row(f"Tokens a second over {STREAMS} streams", *map(median, rates), "/s", at_least=0.95),
     ]

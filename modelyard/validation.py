@@ -1,9 +1,10 @@
 """Strict models for what users write, and messages that say where a mistake is and how to mend it."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import (
     BaseModel,
@@ -15,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from modelyard.errors import ModelyardError, nearest, suggest
@@ -49,6 +51,11 @@ class _UnknownKey:
     known: list[str]
 
 
+@functools.cache
+def _fields_by_key(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
 def _spell_defaults(schema: dict[str, Any], model: type[BaseModel]) -> None:
     """An editor offers them, so a duration must be 5m and not its nanoseconds."""
     for name, field in model.model_fields.items():
@@ -68,12 +75,16 @@ class Section(BaseModel):
         json_schema_extra=_spell_defaults,
     )
 
+    def __deepcopy__(self, memo: object = None) -> Self:
+        """It is frozen, and pydantic would copy each default for each instance."""
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _sort_keys(cls, data: Any) -> Any:
         if not isinstance(data := {} if data is None else data, dict):
             return data
-        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        fields = _fields_by_key(cls)
         # The marker comes back as the error's input, which is how the message learns the right spellings.
         return {
             key: value if key in fields else _UnknownKey([known for known in fields if not known.startswith("x-")])

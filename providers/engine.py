@@ -82,8 +82,9 @@ class Engine:
         message = str(response.json()["message"] if is_json else response.text).split(" desc = ")[-1].strip()
         raise (NotFound if response.status_code == 404 else Refusal)(message)
 
-    def get(self, path: str, **filters: str) -> Any:
-        query = {"filters": json.dumps({name: [value] for name, value in filters.items()})} if filters else None
+    def get(self, path: str, **filters: str | list[str]) -> Any:
+        choices = {name: [value] if isinstance(value, str) else value for name, value in filters.items()}
+        query = {"filters": json.dumps(choices)} if filters else None
         return self.send("GET", path, params=query).json()
 
     def running_tasks(self, **filters: str) -> list[Json]:
@@ -121,8 +122,9 @@ def connect(host: str | None = None, context: str | None = None) -> Engine:
 
 def _transport(address: str, tls: docker.tls.TLSConfig | bool) -> docker.APIClient:
     # Given any version, the library leaves it to us to ask for the real one.
-    if not address.startswith("ssh://"):
-        return docker.APIClient(address, version="1.41", tls=tls)
-    api = docker.APIClient("unix://unused", version="1.41")
-    api.mount(api.base_url, SshAdapter(address, _CONNECTIONS))
+    is_ssh = address.startswith("ssh://")
+    api = docker.APIClient("unix://unused" if is_ssh else address, version="1.41", tls=tls)
+    if is_ssh:
+        api.mount(api.base_url, SshAdapter(address, _CONNECTIONS))
+    api.trust_env = address.startswith("tcp://")  # no other has a proxy, and looking for one doubles a request's cost
     return api

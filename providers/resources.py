@@ -99,7 +99,7 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
             log(change.cost.value, self)
 
     async def _wait(self, wanted: Json, state: Json, timeout: int, attempts: int) -> str | None:
-        engine = await asyncio.to_thread(engine_for, wanted)
+        engine = engine_for(wanted)
         is_same_swarm(engine, state)
         # After a revert, or outside --target, what was last sent is not what the program now wants.
         as_sent = wanted | {"image": state["followedImage"] or wanted["image"]}

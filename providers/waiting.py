@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from modelyard.errors import ModelyardError
-from modelyard.providers import logs, rollout, scope
+from modelyard.providers import logs, rollout, scope, sightings
 from modelyard.providers.engine import Engine, Json, Unreachable
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import Verdict
@@ -36,7 +36,7 @@ async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | No
     verdict = Verdict("progressing", "no answer from the daemon")
     while True:
         try:
-            verdict = await asyncio.to_thread(_look, watch, since)
+            verdict = await _look(watch, since)
             reached_at = time.monotonic()
         except Unreachable:
             if time.monotonic() - reached_at > _UNREACHABLE_FOR:
@@ -66,28 +66,24 @@ def _log_interval(task: Json) -> float:
     return 30 if state == "starting" else 2 if state == "running" and "JobIteration" in task else math.inf
 
 
-def _look(watch: Watch, since: datetime) -> Verdict:
+async def _look(watch: Watch, since: datetime) -> Verdict:
     engine = watch.engine
-    if not (service := engine.find("services", watch.name)):
+    if not (seen := await sightings.of(engine, watch.name)):
         return Verdict("failed", "it does not exist. Run `pulumi up --refresh` to create it again")
-    tasks = without_lost(engine, engine.get("/tasks", service=service["ID"]))
+    service, tasks = seen.service, seen.tasks
     if watch.tried and record_in(service["Spec"]).digest != watch.tried:
         if not rollout.was_rolled_back(service, tasks, watch.tried):
             return Verdict("failed", "someone has replaced its spec. Run `pulumi up --refresh` to put it back")
         reason = f"Swarm rolled the update back. {scope.how_to_retry()}"
         return Verdict("failed", reason, rollout.rolled_back_task(service, tasks))
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
-    if verdict.state == "stuck" and any(map(rollout.is_stopping, without_lost(engine, engine.get("/tasks")))):
+    if verdict.state == "stuck" and await asyncio.to_thread(_is_any_task_stopping, engine):
         return Verdict("progressing", "waiting for an old task to stop")
     return verdict
 
 
-def without_lost(engine: Engine, tasks: list[Json]) -> list[Json]:
-    """A task on a node that is down never reports that it has stopped."""
-    if not any(map(rollout.is_stopping, tasks)):
-        return tasks
-    ready = {node["ID"] for node in engine.get("/nodes") if node["Status"]["State"] == "ready"}
-    return [task for task in tasks if not rollout.is_stopping(task) or task.get("NodeID") in ready]
+def _is_any_task_stopping(engine: Engine) -> bool:
+    return any(map(rollout.is_stopping, sightings.without_lost(engine, engine.get("/tasks"))))
 
 
 def _explain(engine: Engine, reason: str, task: Json | None) -> str:

@@ -1,5 +1,6 @@
 """The Pulumi program: load stacks/<stack>.yaml, and create its components."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -23,6 +24,7 @@ def main() -> None:
     async def program() -> None:
         await outcomes.expect(problem())  # as an outcome itself, it holds the verdict back until the last wave
 
+    gc.set_threshold(100_000)  # nearly all that a run makes lives to its end
     pulumi.run(program)
 
 

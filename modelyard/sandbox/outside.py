@@ -83,6 +83,7 @@ def _environment(box: Path) -> dict[str, str]:
         "KUBECONFIG": str(box / "kubeconfig"),
         "PULUMI_HOME": str(box / "pulumi"),
         "PULUMI_SKIP_UPDATE_CHECK": "true",
+        "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",  # each run would try for seconds, in vain
     }
 
 

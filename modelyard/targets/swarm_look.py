@@ -14,8 +14,8 @@ from modelyard.providers.engine import Engine, Json
 from modelyard.providers.placement import is_active
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.secrecy import wrap_parts
+from modelyard.providers.sightings import without_lost
 from modelyard.providers.spec import ServiceSpec
-from modelyard.providers.waiting import without_lost
 from modelyard.providers.wire import count_generic, dig
 from modelyard.report import Change
 from modelyard.stackfile.schema import Stack

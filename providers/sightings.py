@@ -1,0 +1,55 @@
+"""A service and its tasks. Those that are asked for at about the same time share two requests."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from modelyard.providers import rollout
+from modelyard.providers.engine import Engine, Json, NotFound
+
+_GATHERS_FOR = 0.05  # seconds
+
+
+@dataclass(frozen=True)
+class Sighting:
+    service: Json
+    tasks: list[Json]
+
+
+_gathering: dict[tuple[Engine, object], tuple[set[str], asyncio.Task[dict[str, Sighting]]]] = {}
+
+
+async def of(engine: Engine, name: str) -> Sighting | None:
+    """Never from before the call."""
+    key = engine, asyncio.get_running_loop()
+
+    async def ask() -> dict[str, Sighting]:
+        await asyncio.sleep(_GATHERS_FOR)
+        return await asyncio.to_thread(_of_all, engine, _gathering.pop(key)[0])
+
+    if key not in _gathering:
+        _gathering[key] = set(), asyncio.create_task(ask())
+    names, answer = _gathering[key]
+    names.add(name)
+    return (await answer).get(name.lower())
+
+
+def _of_all(engine: Engine, names: Collection[str]) -> dict[str, Sighting]:
+    wanted, tasks = {name.lower() for name in names}, defaultdict[str, list[Json]](list)
+    services = [it for it in engine.get("/services", name=list(names)) if it["Spec"]["Name"].lower() in wanted]
+    try:
+        listed = engine.get("/tasks", service=[it["ID"] for it in services]) if services else []
+    except NotFound:  # one of them has just been removed
+        return _of_all(engine, names)
+    for task in without_lost(engine, listed):
+        tasks[task["ServiceID"]].append(task)
+    return {it["Spec"]["Name"].lower(): Sighting(it, tasks[it["ID"]]) for it in services}
+
+
+def without_lost(engine: Engine, tasks: list[Json]) -> list[Json]:
+    """A task on a node that is down never reports that it has stopped."""
+    if not any(map(rollout.is_stopping, tasks)):
+        return tasks
+    ready = {node["ID"] for node in engine.get("/nodes") if node["Status"]["State"] == "ready"}
+    return [task for task in tasks if not rollout.is_stopping(task) or task.get("NodeID") in ready]
