@@ -12,15 +12,15 @@ from modelyard import history
 from modelyard.components.preparation import prepare
 from modelyard.components.release import ReleaseComponent
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json, dig
 from modelyard.plan.document import Document
 from modelyard.providers import Swarm, inputs, outcomes, overlap, update
 from modelyard.providers.base import engine_for
 from modelyard.providers.cost import Cost
-from modelyard.providers.engine import Json, Refusal, connect
+from modelyard.providers.engine import Refusal, connect
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.service import following
 from modelyard.providers.spec import ServiceSpec, from_form
-from modelyard.providers.wire import dig
 from modelyard.release import Release
 
 

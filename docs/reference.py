@@ -7,9 +7,9 @@ from typing import Any
 import typer
 
 from modelyard.cli import app
+from modelyard.plain import Json
 from modelyard.stackfile.schema import Stack
 
-Json = dict[str, Any]
 SCHEMA = Stack.model_json_schema()
 _WORDS = {"string": "text", "integer": "number", "boolean": "true or false", "array": "list"}
 _WORDS |= {"anything": "anything", "SecretRef": "[secret](#secrets)"}

@@ -5,8 +5,9 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
+from modelyard.plain import Json
 from modelyard.providers import companions
-from modelyard.providers.engine import Engine, Json
+from modelyard.providers.engine import Engine
 
 KEPT = 10
 

@@ -11,8 +11,9 @@ from typing import ClassVar
 from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.providers import scope
-from modelyard.providers.engine import Engine, Json, Refusal, connect
+from modelyard.providers.engine import Engine, Refusal, connect
 from modelyard.providers.rules import LABEL_PREFIX
 
 OWNER = f"{LABEL_PREFIX}owner"

@@ -14,10 +14,10 @@ from typing import ClassVar
 from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json, dig
 from modelyard.providers.base import OWNER, SwarmProvider, claim, find_ours
-from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.rules import LABEL_PREFIX
-from modelyard.providers.wire import dig
 
 RETIRED = f"{LABEL_PREFIX}retired"
 REFERENCES = {"secrets": "Secret", "configs": "Config"}
@@ -50,22 +50,17 @@ def references(raw_spec: Json | None, kind: str) -> list[Json]:
 def sweep(engine: Engine, owner: str, kinds: Iterable[str]) -> None:
     with _generations:
         retired = [(kind, item) for kind in kinds for item in engine.get(f"/{kind}", label=f"{RETIRED}={owner}")]
-        remove_unused(engine, retired)
+        needed = needed_by(engine.get("/services") if retired else [])
+        for kind, item in retired:
+            if item["ID"] not in needed:
+                with contextlib.suppress(Refusal):  # someone has just begun to use it, or has removed it
+                    engine.send("DELETE", f"/{kind}/{item['ID']}")
 
 
-def remove_unused(engine: Engine, generations: list[tuple[str, Json]]) -> None:
-    services = engine.get("/services") if generations else []
+def needed_by(services: list[Json]) -> set[str]:
+    """The ids of what they run, or could roll back to."""
     specs = [service.get(which) for service in services for which in ("Spec", "PreviousSpec")]
-    needed = {
-        reference[f"{noun}ID"]
-        for kind, noun in REFERENCES.items()
-        for spec in specs
-        for reference in references(spec, kind)
-    }
-    for kind, item in generations:
-        if item["ID"] not in needed:
-            with contextlib.suppress(Refusal):  # someone has just begun to use it, or has removed it
-                engine.send("DELETE", f"/{kind}/{item['ID']}")
+    return {it[f"{noun}ID"] for kind, noun in REFERENCES.items() for spec in specs for it in references(spec, kind)}
 
 
 class _ContentProvider(SwarmProvider):

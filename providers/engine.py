@@ -11,10 +11,10 @@ import docker.tls
 import requests
 
 from modelyard.errors import ModelyardError, NoAnswer
+from modelyard.plain import Json
 from modelyard.providers import endpoint
 from modelyard.providers.ssh import SshAdapter
 
-Json = dict[str, Any]
 _CONNECTIONS = 4  # over SSH each one is a login
 
 

@@ -5,7 +5,8 @@ import re
 import docker.auth
 import docker.errors
 
-from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.plain import Json
+from modelyard.providers.engine import Engine, Refusal
 
 
 def registry_of(image: str) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 import pulumi
 from pydantic import ValidationError
 
+from modelyard.plain import Json
 from modelyard.providers import images, outcomes, ownership, rules, secrecy
-from modelyard.providers.engine import Json
 from modelyard.providers.spec import ServiceSpec
 from modelyard.providers.swarm import Swarm
 from modelyard.validation import Mistake, describe, mistakes_in

@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from modelyard.plain import Json
 from modelyard.providers import companions, images, update, waiting
 from modelyard.providers.base import engine_for
 from modelyard.providers.content import sweep
-from modelyard.providers.engine import Engine, Json
+from modelyard.providers.engine import Engine
 from modelyard.providers.record import record_in
 
 _ONCE = {"mode": "global-job", "restart": {"condition": "none"}, "init": True, "healthcheck": {"test": ["NONE"]}}

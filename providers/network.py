@@ -5,9 +5,9 @@ import time
 
 from pulumi import dynamic
 
+from modelyard.plain import Json, dig
 from modelyard.providers.base import OWNER, SwarmProvider, claim, find_ours
-from modelyard.providers.engine import Engine, Json, NotFound, Refusal
-from modelyard.providers.wire import dig
+from modelyard.providers.engine import Engine, NotFound, Refusal
 
 _LINGERS_FOR = 180  # seconds: its last tasks must stop first
 _VXLAN_IDS = "com.docker.network.driver.overlay.vxlanid_list"
@@ -38,17 +38,25 @@ class NetworkProvider(SwarmProvider):
         return dynamic.ReadResult(state["name"], inputs | {"cluster": state["cluster"], "engineId": live["Id"]}, inputs)
 
     def remove(self, engine: Engine, state: Json) -> None:
-        deadline = time.monotonic() + _LINGERS_FOR
-        while live := find_ours(engine, "networks", state["name"], state):
-            try:
-                with contextlib.suppress(NotFound):
-                    engine.send("DELETE", f"/networks/{live['Id']}")
-            except Refusal as refusal:
-                if "in use by service" in str(refusal) or time.monotonic() > deadline:
-                    raise
-            if time.monotonic() > deadline:
-                raise Refusal("it is still there after its removal. Stop the containers that are attached to it")
-            time.sleep(0.2)
+        remove(engine, state, _LINGERS_FOR)
+
+
+def remove(engine: Engine, state: Json, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while live := find_ours(engine, "networks", state["name"], state):
+        try:
+            with contextlib.suppress(NotFound):
+                engine.send("DELETE", f"/networks/{live['Id']}")
+        except Refusal as refusal:
+            if "in use by service" in str(refusal) or time.monotonic() > deadline:
+                raise
+        if time.monotonic() > deadline:
+            raise Refusal("it is still there after its removal. Stop the containers that are attached to it")
+        time.sleep(0.2)
+
+
+def joined_by(service: Json) -> list[str]:
+    return [attachment["Target"] for attachment in dig(service, "Spec.TaskTemplate.Networks") or []]
 
 
 def check(engine: Engine, wanted: Json) -> Json | None:
@@ -56,7 +64,7 @@ def check(engine: Engine, wanted: Json) -> Json | None:
     live = claim(engine, "networks", wanted["name"], wanted)
     if live and _settings_in(live, wanted) != _settings(wanted):
         for service in engine.get("/services"):
-            if live["Id"] in [attachment["Target"] for attachment in dig(service, "Spec.TaskTemplate.Networks") or []]:
+            if live["Id"] in joined_by(service):
                 user = service["Spec"]["Name"]
                 raise Refusal(f"Swarm cannot change a network, and {user} uses this one. Give the network a new name")
     return live

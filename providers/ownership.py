@@ -3,9 +3,10 @@
 import hmac
 from collections.abc import Mapping
 
+from modelyard.plain import Json
 from modelyard.providers import network
 from modelyard.providers.base import NAMESPACE, is_switched_on, owner_of
-from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.record import record_in
 
 

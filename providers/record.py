@@ -6,8 +6,8 @@ from collections.abc import Collection
 
 from pydantic import BaseModel, ValidationError
 
+from modelyard.plain import Json
 from modelyard.providers import secrecy
-from modelyard.providers.engine import Json
 from modelyard.providers.rules import LABEL_PREFIX
 from modelyard.providers.spec import ServiceSpec
 

@@ -10,11 +10,12 @@ import pulumi
 from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.providers import inputs, outcomes, update
 from modelyard.providers.base import engine_for, is_same_swarm
 from modelyard.providers.content import ConfigProvider, SecretProvider, check_size, name_of_content
 from modelyard.providers.drain import Drain
-from modelyard.providers.engine import Json, Refusal
+from modelyard.providers.engine import Refusal
 from modelyard.providers.network import NetworkProvider
 from modelyard.providers.record import digest_of
 from modelyard.providers.roster import RosterProvider

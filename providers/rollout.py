@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Literal
 
-from modelyard.providers.engine import Json
+from modelyard.plain import Json, dig
 from modelyard.providers.record import record_in
 from modelyard.providers.spec import ServiceSpec, from_engine
-from modelyard.providers.wire import dig
 from modelyard.units import SECOND
 
 _ENDED = ("complete", "failed", "rejected")  # by itself

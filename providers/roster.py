@@ -6,9 +6,10 @@ Each service depends on the roster, which frees those first.
 
 from pulumi import dynamic
 
+from modelyard.plain import Json
 from modelyard.providers import companions, scope
 from modelyard.providers.base import NAMESPACE, OWNER, SwarmProvider, is_ours, labels_of
-from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.service import remove_service
 
 

@@ -6,7 +6,7 @@ A part is a field, such as `args`, or one entry of a free-text map, such as `env
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
-from modelyard.providers.engine import Json
+from modelyard.plain import Json
 
 FREE_TEXT_MAPS = ("env", "labels", "containerLabels")
 _OTHER_TEXT = ("command", "args", "healthcheck", "logging", "mounts")

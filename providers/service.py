@@ -6,16 +6,16 @@ import pulumi
 from pulumi import dynamic
 from pulumi.runtime.rpc import wrap_rpc_secret
 
+from modelyard.plain import Json, dig
 from modelyard.providers import images, overlap, secrecy, update
 from modelyard.providers.base import SwarmProvider, engine_for, find_ours, is_switched_on
 from modelyard.providers.content import REFERENCES, references, sweep
 from modelyard.providers.cost import Cost
-from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.inputs import SETTINGS
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.rollout import was_rolled_back
 from modelyard.providers.spec import from_form
-from modelyard.providers.wire import dig
 
 
 class ServiceProvider(SwarmProvider):

@@ -5,8 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from modelyard.plain import Json
 from modelyard.providers import rollout
-from modelyard.providers.engine import Engine, Json, NotFound
+from modelyard.providers.engine import Engine, NotFound
 
 _GATHERS_FOR = 0.05  # seconds
 

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from modelyard.plain import Json
 from modelyard.providers import wire
-from modelyard.providers.engine import Json
 from modelyard.providers.wire import At
 from modelyard.units import Duration, Size
 from modelyard.validation import Section, Text

@@ -6,7 +6,7 @@ from typing import Literal
 
 import pulumi
 
-from modelyard.providers.engine import Json
+from modelyard.plain import Json
 
 
 @dataclass(frozen=True, kw_only=True)

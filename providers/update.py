@@ -5,17 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
+from modelyard.plain import Json, dig
 from modelyard.providers import images, ownership, placement
 from modelyard.providers.base import OWNER, claim
 from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
 from modelyard.providers.drain import Drain, with_drain, without_drain
-from modelyard.providers.engine import Engine, Json, Refusal
+from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.record import RECORD, record_for, record_in
 from modelyard.providers.rules import LABEL_PREFIX, with_safe_defaults, without_safe_defaults
 from modelyard.providers.spec import ServiceSpec, from_engine, from_form, to_engine
 from modelyard.providers.volumes import check_volumes
-from modelyard.providers.wire import dig
 
 T = TypeVar("T")
 _ATTEMPTS = 8

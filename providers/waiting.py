@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json, dig
 from modelyard.providers import logs, rollout, scope, sightings
-from modelyard.providers.engine import Engine, Json, Unreachable
+from modelyard.providers.engine import Engine, Unreachable
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import Verdict
-from modelyard.providers.wire import dig
 from modelyard.units import SECOND, format_duration
 
 _STUCK_FOR = 10  # seconds: long enough for another service of this run to give up its GPU

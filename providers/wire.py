@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from modelyard.providers.engine import Json
+from modelyard.plain import Json, dig
 
 
 @dataclass(frozen=True)
@@ -25,13 +25,6 @@ AS_IT_IS = Codec(copy.deepcopy, lambda value: value)
 class At:
     path: str
     codec: Codec = AS_IT_IS
-
-
-def dig(raw: Any, path: str) -> Any:
-    """The value at a dotted path, or None."""
-    for key in path.split("."):
-        raw = raw.get(key) if raw else None
-    return raw
 
 
 def _put(raw: Json, path: str, value: Any) -> None:

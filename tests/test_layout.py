@@ -26,7 +26,7 @@ LAYERS = """
     providers
     checkout jsonfile node validation yamledit
     process yamltree
-    cache cards charts differences distributions errors gates tables units
+    cache cards charts differences distributions errors gates plain tables units
 """
 HEIGHTS = {name: height for height, line in enumerate(reversed(LAYERS.splitlines())) for name in line.split()}
 

@@ -13,11 +13,11 @@ from modelyard.kube import capacity, jobs, records
 from modelyard.kube.client import Forbidden, Objects
 from modelyard.kube.compare import Comparison
 from modelyard.manifests.bundle import WEIGHTS, Bundle, Server
-from modelyard.manifests.objects import Json, annotation, key_of
+from modelyard.manifests.objects import annotation, key_of
+from modelyard.plain import Json, dig
 from modelyard.plan.document import Document
 from modelyard.providers import outcomes
 from modelyard.providers.base import is_switched_on
-from modelyard.providers.wire import dig
 from modelyard.stackfile.site import Site
 
 

@@ -12,7 +12,8 @@ from modelyard.kube import readiness, records, waiting
 from modelyard.kube.client import Refused
 from modelyard.kube.compare import Comparison, compare, with_spec_of
 from modelyard.manifests.bundle import DIGEST, Bundle, Item
-from modelyard.manifests.objects import Json, annotation, condition, is_workload
+from modelyard.manifests.objects import annotation, condition, is_workload
+from modelyard.plain import Json
 from modelyard.providers import outcomes, scope
 from modelyard.providers.base import is_switched_on
 from modelyard.providers.rollout import Verdict

@@ -10,9 +10,9 @@ from modelyard.kube.client import MANAGER, Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.kube.resources import NAME, type_of
 from modelyard.manifests.bundle import PROTECT, is_retained
-from modelyard.manifests.objects import Key, annotation, manifest, merged
+from modelyard.manifests.objects import Key, annotation, manifest
+from modelyard.plain import dig, merged
 from modelyard.providers import scope
-from modelyard.providers.wire import dig
 from modelyard.report import Change
 
 _SETTINGS = {

@@ -4,17 +4,16 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 from modelyard.catalog.files import Files
 from modelyard.catalog.schema import COMMIT, Entry
 from modelyard.engines import ENGINES, flags
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.units import numbers_in
 from modelyard.validation import as_typed, validate
 from modelyard.yamltree import Node
 
-Json = dict[str, Any]
 Versions = dict[str, Callable[[], Entry]]
 
 

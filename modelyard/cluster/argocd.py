@@ -9,8 +9,9 @@ from modelyard.cluster.waves import Wave, patch, steps
 from modelyard.errors import ModelyardError
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Bundle, Given, Item
-from modelyard.manifests.objects import Json, filled, manifest, marked
+from modelyard.manifests.objects import manifest, marked
 from modelyard.manifests.rbac import RBAC
+from modelyard.plain import Json, filled
 from modelyard.plan.edge import as_pem
 from modelyard.stackfile.cluster import ArgoCd, Cluster
 from modelyard.validation import Mistake

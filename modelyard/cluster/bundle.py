@@ -8,9 +8,10 @@ from modelyard.cluster import argocd, charts, gpus, mirror, network, olm, opensh
 from modelyard.cluster.waves import Wave
 from modelyard.errors import ModelyardError, suggest
 from modelyard.manifests import reading
-from modelyard.manifests.application import arranged
+from modelyard.manifests.arranging import arranged
 from modelyard.manifests.bundle import Bundle, Given, Item
-from modelyard.manifests.objects import Key, merged
+from modelyard.manifests.objects import Key
+from modelyard.plain import merged
 from modelyard.stackfile.cluster import Cluster
 from modelyard.units import SECOND, parse_duration
 from modelyard.validation import Mistake

@@ -7,9 +7,10 @@ from modelyard.cluster import gpus
 from modelyard.cluster.waves import Wave, steps
 from modelyard.gates import VERSION
 from modelyard.manifests import helm
-from modelyard.manifests.application import arranged
+from modelyard.manifests.arranging import arranged
 from modelyard.manifests.bundle import Given, Item
-from modelyard.manifests.objects import Json, manifest, marked, merged
+from modelyard.manifests.objects import manifest, marked
+from modelyard.plain import Json, merged
 from modelyard.stackfile.cluster import Cluster
 
 REPOSITORY = "https://helm.ngc.nvidia.com/nvidia"

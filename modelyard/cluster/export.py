@@ -3,28 +3,22 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from modelyard import gates
 from modelyard.catalog.schema import hash_of
-from modelyard.cluster import argocd
-from modelyard.cluster.images import in_mirror
+from modelyard.cluster import argocd, gate_jobs
 from modelyard.cluster.waves import Wave
-from modelyard.manifests import parts
 from modelyard.manifests.bundle import Bundle, Given, Item, is_retained
-from modelyard.manifests.objects import Json, manifest, marked, merged
-from modelyard.manifests.rbac import RBAC, plural
+from modelyard.manifests.objects import manifest, marked
+from modelyard.plain import Json, merged
 from modelyard.plan.stack import Plan
-from modelyard.plan.weights_job import python_image
 from modelyard.stackfile.cluster import ArgoCd, Cluster
 from modelyard.stackfile.values import slug
-from modelyard.units import SECOND
 
 Files = dict[str, Json]
 _WAVE, _OPTIONS = "argocd.argoproj.io/sync-wave", "argocd.argoproj.io/sync-options"
 _MAY_STAY = {"argocd.argoproj.io/compare-options": "IgnoreExtraneous"}  # or its Application would never be in sync
 _REMOVES_ITS_OBJECTS = {"metadata": {"finalizers": ["resources-finalizer.argocd.argoproj.io"]}}
-_GATES = "modelyard-gates"
 _FIRST_APPLICATIONS, _TENANTS = 100, 10000
 # Argo CD writes as the cluster's administrator, so a tenant's folder may hold only these.
 _A_TENANTS = {
@@ -101,7 +95,7 @@ def _in_order(items: Sequence[Item]) -> Files:
         notes = {_WAVE: str(steps.index(item.step))}
         if item.is_patch or is_retained(item.manifest):
             notes |= {_OPTIONS: "Prune=false,Delete=false" + ",Validate=false" * item.is_patch} | _MAY_STAY
-        notes |= {gates.EXPORTED: _version(item)} if gates.gate_of(item.manifest) else {}
+        notes |= {gates.EXPORTED: gate_jobs.version_of(item)} if gates.gate_of(item.manifest) else {}
         name = slug(f"{item.key.kind} {item.key.path}")
         name += f"-{hash_of(item.key)[-6:]}" if f"{name}.yaml" in found else ""
         found[f"{name}.yaml"] = marked(item.manifest, annotations=notes)
@@ -122,9 +116,9 @@ def _for_argo_cd(export: Export) -> Files:
         child(f"cluster-{wave}", f"overlays/{export.name}/{wave}", Wave[wave.upper()])
         if gated := [item for item in items if gates.gate_of(item.manifest)]:
             child(f"gate-{wave}", f"{folder}/gates/{wave}", Wave[wave.upper()])
-            found |= _folder(f"{folder}/gates/{wave}", {"job.yaml": _gate_job(export, wave, gated)})
+            found |= _folder(f"{folder}/gates/{wave}", {"job.yaml": gate_jobs.job(export.given, cluster, wave, gated)})
     child("gates", f"{folder}/gates/program", -1)
-    found |= _folder(f"{folder}/gates/program", _in_order([Item(it) for it in _gate_program(export)]))
+    found |= _folder(f"{folder}/gates/program", _in_order([Item(it) for it in gate_jobs.program(cluster)]))
     for app in export.given.stack.applications:
         name = f"app-{slug(app.name)}"
         child(name, f"applications/{export.name}/{app.name}", _FIRST_APPLICATIONS + _rank(export, app.wave))
@@ -165,66 +159,3 @@ def _tenants(export: Export) -> Iterator[Json]:
                 manifest(argocd.ARGO, kind, f"tenant-{name}", home, spec=body),
                 annotations={_WAVE: str(_TENANTS + offset)},
             )
-
-
-def _gate_program(export: Export) -> Iterator[Json]:
-    home = argocd.home(export.cluster)
-    yield manifest(
-        "v1",
-        "ConfigMap",
-        _GATES,
-        home,
-        data={path.name: path.read_text() for path in sorted(Path(gates.__file__).parent.glob("*.py"))},
-    )
-    yield manifest("v1", "ServiceAccount", _GATES, home)
-    groups = sorted(
-        {kind.partition(".")[2] for kind in gates.GATES} - {""} | {"apiextensions.k8s.io", "k8s.cni.cncf.io"}
-    )
-    rules = [
-        {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]},
-        {"apiGroups": [""], "resources": ["nodes", "resourcequotas"], "verbs": ["get", "list"]},
-        {"apiGroups": ["operators.coreos.com"], "resources": ["installplans"], "verbs": ["patch"]},
-    ]
-    yield manifest(f"{RBAC}/v1", "ClusterRole", _GATES, rules=rules)
-    account = {"kind": "ServiceAccount", "name": _GATES, "namespace": home}
-    yield manifest(
-        f"{RBAC}/v1",
-        "ClusterRoleBinding",
-        _GATES,
-        roleRef={"apiGroup": RBAC, "kind": "ClusterRole", "name": _GATES},
-        subjects=[account],
-    )
-
-
-def _gate_job(export: Export, wave: str, items: Sequence[Item]) -> Json:
-    """Argo CD sees neither a CSV nor a node pool. This does, and its name changes with what it waits for."""
-    command = [
-        "python3",
-        "-m",
-        gates.__name__,
-        str(export.cluster.settle // SECOND),
-        *(f"{_path(it)}={_version(it)}" for it in items),
-    ]
-    main = parts.container(
-        "gate",
-        in_mirror(python_image(export.given.stack), export.given.stack),
-        command,
-        {"/code/modelyard/gates": "code"},
-        workingDir="/code",
-    )
-    settings = {"serviceAccountName": _GATES, "automountServiceAccountToken": True, "restartPolicy": "OnFailure"}
-    template = parts.pod(export.given, _GATES, {}, main, {"code": {"configMap": {"name": _GATES}}}, **settings)
-    del template["spec"]["imagePullSecrets"]
-    spec = {"template": template, "backoffLimit": 100}
-    name = f"{_GATES}-{wave}-{hash_of(spec)[-8:]}"
-    return manifest("batch/v1", "Job", name, argocd.home(export.cluster), spec=spec)
-
-
-def _version(item: Item) -> str:
-    return hash_of(item.manifest)[-12:]
-
-
-def _path(item: Item) -> str:
-    key = item.key
-    root = f"/{'apis' if key.group else 'api'}/{item.manifest['apiVersion']}"
-    return root + (key.namespace and f"/namespaces/{key.namespace}") + f"/{plural(key.kind)}/{key.name}"

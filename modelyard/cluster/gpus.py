@@ -9,7 +9,8 @@ from modelyard.catalog.schema import hash_of
 from modelyard.cluster.waves import Wave, patch, steps
 from modelyard.gates import MIG_LAYOUT
 from modelyard.manifests.bundle import Item
-from modelyard.manifests.objects import Json, filled, manifest, marked, merged
+from modelyard.manifests.objects import manifest, marked
+from modelyard.plain import Json, filled, merged
 from modelyard.stackfile.cluster import UNSHARED, Cluster, Gpus, Slices
 
 WHOLE = "nvidia.com/gpu"

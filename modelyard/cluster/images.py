@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from modelyard.manifests.objects import Json, containers, pod_templates
+from modelyard.manifests.objects import containers, pod_templates
+from modelyard.plain import Json
 from modelyard.providers.images import registry_of
 from modelyard.stackfile.schema import Stack
 
@@ -14,7 +15,7 @@ PUBLIC = [
 ]
 # In a variable, a flag or a setting, only its registry tells an image from other text.
 _IN_TEXT = re.compile(rf"(?:^|(?<==))({'|'.join(map(re.escape, PUBLIC))})/[\w./:@-]+$")
-_WHOLE = re.compile(r"[\w.:-]+/[\w./-]+[:@][\w.:@-]+")
+_WHOLE = re.compile(r"([\w.:-]+/)?[\w./-]+[:@][\w.:@-]+")
 _ABOUT_REGISTRIES = ("config.openshift.io", "operator.openshift.io", "apiextensions.k8s.io")
 
 
@@ -29,7 +30,8 @@ def in_mirror(image: str, stack: Stack) -> str:
         return image
     host = registry_of(image)
     is_inside = host in (gap.registry.partition("/")[0], *stack.registries) or re.search(r"\.svc\b", host)
-    return image if is_inside and host not in PUBLIC else f"{gap.registry}/{path_of(image)}"
+    is_there = image.startswith(f"{gap.registry}/") or (is_inside and host not in PUBLIC)
+    return image if is_there else f"{gap.registry}/{path_of(image)}"
 
 
 def with_images(item: Json, change: Callable[[str], str]) -> Json:
@@ -37,7 +39,7 @@ def with_images(item: Json, change: Callable[[str], str]) -> Json:
     in_pods = {id(container) for template in pod_templates(item) for container in containers(template)}
 
     def inside(value: Any, holder: Json, key: str) -> Any:
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "metadata":
             return {name: inside(child, value, name) for name, child in value.items()}
         if isinstance(value, list):
             return [inside(child, {}, "") for child in value]

@@ -11,10 +11,10 @@ from modelyard.cluster.waves import Wave, patch, steps
 from modelyard.errors import ModelyardError
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Given, Item, retained
-from modelyard.manifests.objects import Json, manifest, merged
+from modelyard.manifests.objects import manifest
+from modelyard.plain import Json, dig, merged
 from modelyard.plan import logins
 from modelyard.plan.edge import as_pem
-from modelyard.providers.wire import dig
 from modelyard.stackfile.cluster import AirGap, Cluster
 from modelyard.validation import KeyPath, Mistake
 

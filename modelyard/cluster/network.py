@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from modelyard.cluster import charts, gpus, olm, versions
 from modelyard.cluster.waves import Wave, steps
 from modelyard.manifests.bundle import Item
-from modelyard.manifests.objects import Json, filled, manifest
+from modelyard.manifests.objects import manifest
+from modelyard.plain import Json, filled
 from modelyard.stackfile.cluster import Cluster, Functions
 from modelyard.stackfile.values import slug
 

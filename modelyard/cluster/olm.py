@@ -8,7 +8,8 @@ from modelyard.cluster.versions import line_of
 from modelyard.cluster.waves import Wave, steps
 from modelyard.gates import VERSION
 from modelyard.manifests.bundle import Item, retained
-from modelyard.manifests.objects import Json, filled, manifest, marked
+from modelyard.manifests.objects import manifest, marked
+from modelyard.plain import Json, filled
 from modelyard.stackfile.cluster import Cluster
 
 

@@ -7,8 +7,8 @@ from modelyard.cluster.mirror import CONFIG, SETTINGS
 from modelyard.cluster.waves import Wave, patch, steps
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Given, Item, retained
-from modelyard.manifests.objects import OWN_PREFIX, Json, annotation, filled, manifest, marked
-from modelyard.providers.wire import dig
+from modelyard.manifests.objects import OWN_PREFIX, annotation, manifest, marked
+from modelyard.plain import Json, dig, filled
 from modelyard.stackfile.cluster import Cluster, IdentityProvider, Machines
 
 _PROVIDERS = f"{OWN_PREFIX}providers"

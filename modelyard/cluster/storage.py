@@ -6,7 +6,8 @@ from modelyard.catalog.schema import hash_of
 from modelyard.cluster.waves import Wave, steps
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Item
-from modelyard.manifests.objects import Json, manifest, marked
+from modelyard.manifests.objects import manifest, marked
+from modelyard.plain import Json
 from modelyard.stackfile.cluster import Cluster, Disk, StorageClass
 
 

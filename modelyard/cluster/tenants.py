@@ -7,8 +7,9 @@ from modelyard.cluster.waves import Wave, steps
 from modelyard.errors import suggest
 from modelyard.manifests import parts
 from modelyard.manifests.bundle import Given, Item, retained
-from modelyard.manifests.objects import Json, manifest, marked
+from modelyard.manifests.objects import manifest, marked
 from modelyard.manifests.rbac import RBAC
+from modelyard.plain import Json
 from modelyard.stackfile.cluster import Cluster, Tenant
 from modelyard.validation import Mistake
 

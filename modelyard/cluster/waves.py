@@ -5,7 +5,7 @@ from dataclasses import replace
 from enum import IntEnum
 
 from modelyard.manifests.bundle import Item
-from modelyard.manifests.objects import Json
+from modelyard.plain import Json
 
 
 class Wave(IntEnum):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from modelyard import tables
 from modelyard.cards import Card
@@ -10,9 +9,8 @@ from modelyard.catalog import choice, lookup
 from modelyard.catalog.schema import Entry
 from modelyard.commands.planning import naming
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.units import parse_size
-
-Json = dict[str, Any]
 
 
 def listing(locations: Sequence[str], root: Path, card: Card | None, gpus: int | None) -> Iterator[Json]:

@@ -8,12 +8,13 @@ from modelyard.catalog.schema import hash_of
 from modelyard.commands import emit
 from modelyard.differences import differences
 from modelyard.errors import ModelyardError, suggest
+from modelyard.plain import Json
 from modelyard.plan import document
 from modelyard.plan.document import Document
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.stack import check_model, resolve_model
 from modelyard.project import StackFile
-from modelyard.targets.base import Json, Running
+from modelyard.targets.base import Running
 
 
 def with_plan(file: StackFile, plan: Document) -> StackFile:

@@ -10,10 +10,9 @@ from urllib.parse import quote
 import httpx
 
 from modelyard.errors import ModelyardError, suggest
+from modelyard.plain import Json
 from modelyard.plan.document import Document
 from modelyard.targets.base import Health
-
-Json = dict[str, Any]
 
 
 class Remote:

@@ -8,8 +8,8 @@ from pydantic.alias_generators import to_camel
 
 from modelyard.compose import schema
 from modelyard.errors import suggest
+from modelyard.plain import Json
 from modelyard.providers.base import NAMESPACE
-from modelyard.providers.engine import Json
 from modelyard.providers.spec import ServiceSpec
 from modelyard.validation import KeyPath, Mistake
 

@@ -8,7 +8,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-Json = dict[str, Any]
+from modelyard.plain import Json
+
 MAX_OUTPUT = 200_000  # characters, from its end
 
 # A database has had as many of these as its user_version says. Each only adds, so that the server that Swarm

@@ -12,9 +12,10 @@ from modelyard.control import desired, git, views
 from modelyard.control.controller import Controller
 from modelyard.control.schedule import Request
 from modelyard.control.standing import Standing, standings
-from modelyard.control.views import Json, Missing
+from modelyard.control.views import Missing
 from modelyard.engines.base import Settings
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.plan.document import Document
 from modelyard.project import StackFile
 from modelyard.providers.cost import Cost

@@ -20,10 +20,10 @@ from modelyard import yamltree
 from modelyard.commands.deploy import explained
 from modelyard.control.settings import Setup
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.plan.control_plane import OWN_STATE
 from modelyard.process import require_pulumi
 from modelyard.project import StackFile
-from modelyard.providers.engine import Json
 from modelyard.providers.scope import SCOPE, Scope
 from modelyard.scaffold import PROGRAM
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
-from modelyard.providers.engine import Json
+from modelyard.plain import Json
 from modelyard.providers.scope import Scope
 from modelyard.release import Release
 from modelyard.targets.base import COMPONENT

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from modelyard import history
 from modelyard.cards import card_of
@@ -13,9 +12,9 @@ from modelyard.control.controller import Controller
 from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
 from modelyard.errors import ModelyardError, suggest
+from modelyard.plain import Json
 from modelyard.report import Diff
 
-Json = dict[str, Any]
 _KINDS = {
     "Inference": "models",
     "Edge": "edge",

@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterator
 
 from modelyard.doctor import Finding
-from modelyard.providers.engine import Json
+from modelyard.plain import Json, dig
 from modelyard.providers.rules import resource_variable
-from modelyard.providers.wire import dig
 from modelyard.units import numbers_in
 
 _UUID = r"(GPU|MIG)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"

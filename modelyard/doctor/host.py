@@ -7,9 +7,8 @@ from cryptography import x509
 
 from modelyard.doctor import Finding
 from modelyard.node.folder import in_words
-from modelyard.providers.engine import Json
+from modelyard.plain import Json, dig
 from modelyard.providers.placement import engine_fault, is_active
-from modelyard.providers.wire import dig
 
 _ROOM_FOR_IMAGES = 30 * 2**30  # an update holds two of a CUDA engine
 _SOON = timedelta(days=21)  # an ACME certificate is renewed at 30

@@ -7,10 +7,10 @@ from modelyard.kube import capacity
 from modelyard.kube.client import Cluster, Forbidden
 from modelyard.manifests import placement
 from modelyard.manifests.bundle import Bundle, Item, target_of
-from modelyard.manifests.objects import Json, annotation, condition, key_of, label, manifest, pod_templates
+from modelyard.manifests.objects import annotation, condition, key_of, label, manifest, pod_templates
+from modelyard.plain import Json, dig
 from modelyard.plan.stack import Plan
 from modelyard.project import StackFile
-from modelyard.providers.wire import dig
 from modelyard.units import numbers_in
 
 _OLDEST = (1, 30)  # which has the preStop sleep

@@ -8,16 +8,16 @@ from pathlib import PurePosixPath
 
 from modelyard import node as on_node
 from modelyard.doctor import Finding, Report, certificate, gpu, host
+from modelyard.plain import Json, dig
 from modelyard.plan import traefik
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.stack import resolve_model
 from modelyard.plan.weights_job import python_image
 from modelyard.project import StackFile
 from modelyard.providers import companions, jobs, placement
-from modelyard.providers.engine import Engine, Json, Refusal, connect
+from modelyard.providers.engine import Engine, Refusal, connect
 from modelyard.providers.rules import VISIBLE_DEVICES
 from modelyard.providers.swarm import owner_name
-from modelyard.providers.wire import dig
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.names import Names
 from modelyard.units import parse_duration

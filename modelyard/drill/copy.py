@@ -10,7 +10,7 @@ from modelyard import targets
 from modelyard.drill.kubernetes import ClusterGround
 from modelyard.drill.swarm import CONTENT, SwarmGround
 from modelyard.errors import ModelyardError
-from modelyard.manifests.objects import Json, filled
+from modelyard.plain import Json, filled
 from modelyard.plan.stack import Plan
 from modelyard.process import run
 from modelyard.project import StackFile
@@ -69,7 +69,7 @@ def _files(file: StackFile, plan: Plan[Any], name: str, engine: str, script: str
     copy = {ground.target: filled(namespace=stack.kubernetes and stack.kubernetes.namespace)} | filled(
         edge=stack.edge and _EDGE,
         models={it.release.name: _model(it.release.model, engine) for it in plan.documents.values()},
-        applications=[_application(app, ground.source) for app in stack.applications],
+        applications=[_application(app, ground.source, has_waves=script == IDLE) for app in stack.applications],
     )
     apps = {
         f"apps/{app.release}.yaml": ground.stand_in(plan.applications[app.name], script) for app in stack.applications
@@ -83,8 +83,9 @@ def _model(model: Model, program: str) -> Json:
     return kept | {"engine": "custom", "image": "python:3.13-slim", "command": ["python3", "-c", program]}
 
 
-def _application(app: Application, source: str) -> Json:
-    keys = {"namespace", "route", "use_models", "wave", "drift_detection"}
+def _application(app: Application, source: str, *, has_waves: bool) -> Json:
+    """A bad update has no waves, or the first would shield all the others from the drill."""
+    keys = {"namespace", "route", "use_models", "drift_detection", *["wave"] * has_waves}
     kept = app.model_dump(by_alias=True, include=keys, exclude_defaults=True)
     kept["syncPolicy"] = app.sync_policy.model_dump(include={"wait", "timeout"})
     return kept | {"name": app.release, "source": {source: f"apps/{app.release}.yaml"}, "allow": "all"}
@@ -105,7 +106,8 @@ def _outside_git(file: StackFile) -> list[str]:
 def _notes(file: StackFile, needs: list[str]) -> list[str]:
     sections = filled(controlPlane=file.stack.control_plane, cluster=file.stack.cluster)
     return [
-        "Stand-ins start at once. On the real target, each restart of a model also costs its load.",
-        f"A real rebuild needs Git, the passphrase, {''.join(f'{it}, ' for it in needs)}and a backup of any data.",
+        "Stand-ins start at once, on one node. Each real restart of a model also costs its drain and its load.",
+        f"A real rebuild needs Git, the passphrase, {''.join(f'{it}, ' for it in needs)}and a backup of any file "
+        "that is not committed, of volumes, and of weights that are not fetched.",
         *(f"The `{section}` section was left out." for section in sections),
     ]

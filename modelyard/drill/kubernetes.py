@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from modelyard.manifests.bundle import Bundle
-from modelyard.manifests.objects import APP, OWNER, Json, filled, key_of, label, manifest, marked
+from modelyard.manifests.objects import APP, OWNER, key_of, label, manifest
+from modelyard.plain import Json, dig, filled
 from modelyard.process import run
-from modelyard.providers.wire import dig
 from modelyard.sandbox.stage import BUSYBOX, OnKubernetes
 
 _NAME = "stand-in-for"
@@ -25,9 +25,8 @@ _KEPT = {
 class ClusterGround(OnKubernetes):
     def stand_in(self, release: Bundle, script: str) -> Json:
         """Only what is named here is copied, so no image, host path or value of the real one comes along."""
-        steps = sorted({item.step for item in release.items})
         copies = [
-            marked(_copy(it.manifest, script), annotations={"argocd.argoproj.io/sync-wave": str(steps.index(it.step))})
+            _copy(it.manifest, script)
             for it in release.items
             if it.key.kind in _KEPT and it.key.group in ("", "apps", "batch") and not it.is_receipt
             if dig(it.manifest, "spec.type") != "ExternalName"

@@ -7,6 +7,7 @@ import shutil
 import ssl
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
@@ -23,6 +24,8 @@ from modelyard.sandbox import kubernetes
 from modelyard.sandbox.certificate import self_signed
 from modelyard.sandbox.story import tell, until
 from modelyard.tables import as_table
+from modelyard.targets.base import Health
+from modelyard.units import SECOND
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Rehearsal:
     def __init__(self, copy: Copy, folder: Path) -> None:
         self.copy, self.root, self.state = copy, folder / "drill", folder / "drill-state"
         self.ground = ground_for(kubernetes.is_wanted())
+        os.environ["PULUMI_CONFIG_PASSPHRASE"] = secrets.token_hex()
+        os.environ.pop("PULUMI_CONFIG_PASSPHRASE_FILE", None)
         run("modelyard", "init", self.root, "--stack", copy.name, "--backend", f"file://{self.state}")
         certificate, tls_key = self_signed("localhost")
         key = secrets.token_hex()
@@ -56,10 +61,11 @@ class Rehearsal:
     def apply(self, **switches: bool) -> None:
         deploy.apply(self.file, switches, lambda _: None)
 
-    def unhealthy(self) -> list[str]:
+    def settled(self) -> list[Health]:
         """Once nothing is on its way any more."""
-        until("the rollouts to end", lambda: all(it.state != "progressing" for it in observe.status(self.file)))
-        return [it.name for it in observe.status(self.file) if it.state != "healthy"]
+        patience = max([5 * 60, *(app.sync_policy.timeout / SECOND for app in self.file.stack.applications)])
+        until("the rollouts", lambda: all(it.state != "progressing" for it in observe.status(self.file)), patience)
+        return observe.status(self.file)
 
     def answers(self, model: str) -> bool:
         with suppress(httpx.HTTPError):
@@ -68,7 +74,7 @@ class Rehearsal:
 
     def check(self) -> None:
         stack = self.file.stack
-        if down := self.unhealthy():
+        if down := [it.name for it in self.settled() if it.state != "healthy"]:
             raise ModelyardError(f"Still not healthy: {', '.join(down)}.")
         served = [model.served_name or name for name, model in stack.models.items() if stack.edge]
         until("the models to answer through the edge", lambda: all(map(self.answers, served)), 60)
@@ -90,12 +96,12 @@ class Rehearsal:
 
     def hand_edit(self) -> str:
         plan = targets.offline(self.file)
-        releases = [plan.models, *plan.applications.values()]
-        if not (service := next((name for it in releases for name in self.ground.editable(it)), None)):
-            return "There is no service that keeps running, so none was edited."
+        audited = [plan.applications[it.name] for it in self.file.stack.applications if it.drift_detection == "live"]
+        if not (service := next((name for it in [plan.models, *audited] for name in self.ground.editable(it)), None)):
+            return "Nothing was edited, as no service keeps running with its drift detection on."
         self.ground.set_version(service, "by-hand")
         if not deploy.preview(self.file):
-            return f"`drift` ignores a `{self.ground.tool}` of {service}, as its driftDetection is `manifest`."
+            raise ModelyardError(f"`drift` did not find a `{self.ground.tool}` of {service}.")
         self.apply()
         if left := deploy.preview(self.file):
             raise ModelyardError(f"After `apply`, the audit still finds: {' '.join(left.details())}")
@@ -103,16 +109,16 @@ class Rehearsal:
 
     def bad_update(self) -> str:
         self.commit(self.copy.bad)
-        try:
+        with suppress(ModelyardError):
             self.apply()
-            verdict = "`apply` did not notice, as it does not wait"
-        except ModelyardError:
-            verdict = "`apply` failed"
-        down = self.unhealthy()
+        fates = defaultdict[str, list[str]](list)
+        for health in self.settled():
+            if not health.name.startswith(self.file.names.edge):
+                fates[_fate_of(health)].append(health.name)
         self.commit(self.copy.good)
         self.apply()
-        outcome = f"Down until the revert, with no rollback: {', '.join(down)}" if down else "All went back unaided"
-        return f"Every model and application was made to crash. {verdict}. {outcome}."
+        told = (f"{fate}: {', '.join(names)}." for fate, names in sorted(fates.items()))
+        return " ".join(["An update that crashes was applied, and then reverted.", *told])
 
     def lost_state(self) -> str:
         shutil.rmtree(self.state / ".pulumi")
@@ -124,6 +130,12 @@ class Rehearsal:
         wiped = self.ground.wipe()
         self.apply(MODELYARD_REBUILD=True)
         return f"{wiped}. `apply --rebuild` built it all again."
+
+
+def _fate_of(health: Health) -> str:
+    if health.state != "healthy":
+        return "Failed until the revert"
+    return "Rolled back unaided" if "rolled back" in health.detail else "Never ran it"
 
 
 def _as_text(results: list[Result], notes: list[str]) -> str:

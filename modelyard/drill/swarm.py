@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from modelyard.manifests.objects import Json, filled
+from modelyard.plain import Json, filled
 from modelyard.process import run
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Release

@@ -4,7 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field, ValidationError
 
-Json = dict[str, Any]
+from modelyard.plain import Json
+
 Layer = Literal["full", "window", "state", "none"]  # caches every token, the last few, a fixed state, or nothing
 Count = Annotated[int, Field(ge=0, le=2**31)]
 

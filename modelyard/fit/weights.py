@@ -2,7 +2,8 @@
 
 import re
 
-from modelyard.engines.shape import Json, Layer, Shape, UnknownShape
+from modelyard.engines.shape import Layer, Shape, UnknownShape
+from modelyard.plain import Json
 
 _MXFP4_GROWTH = 1.055  # the kernels pad the experts as they load them
 _TWO_MATRIX_MLP = ("bert", "roberta", "xlm-roberta", "gpt_neox", "phi", "starcoder2")

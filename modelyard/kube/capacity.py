@@ -9,8 +9,8 @@ from modelyard.kube import pods as of_pods
 from modelyard.kube.client import Cluster, Objects
 from modelyard.manifests import placement
 from modelyard.manifests.bundle import Server
-from modelyard.manifests.objects import APP, Json, key_of, label, pod_templates
-from modelyard.providers.wire import dig
+from modelyard.manifests.objects import APP, key_of, label, pod_templates
+from modelyard.plain import Json, dig
 
 _ACTIVE = "status.phase!=Succeeded,status.phase!=Failed"
 

@@ -13,7 +13,8 @@ import urllib3
 import yaml
 
 from modelyard.errors import ModelyardError, NoAnswer
-from modelyard.manifests.objects import Json, key_of
+from modelyard.manifests.objects import key_of
+from modelyard.plain import Json
 
 MANAGER = "modelyard"  # of the fields that are declared, whether Pulumi writes them or a rollback does
 BY_HAND = "kubectl"  # Pulumi's provider takes these managers' fields over, and so removes what they added

@@ -1,22 +1,21 @@
 """Comparing an object with the cluster's. A dry run says what a write would leave, defaults and admission included."""
 
 import functools
-import json
 import re
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 from modelyard.differences import SECRET, Difference
-from modelyard.kube.client import BY_HAND, MANAGER, Absent, Cluster, Forbidden, Refused
+from modelyard.kube.client import MANAGER, Absent, Cluster, Forbidden, Refused
+from modelyard.kube.hands import has_been_touched, without_additions
 from modelyard.manifests import changes
 from modelyard.manifests.bundle import DIGEST, FAILED, WRITTEN, Bundle, Item
-from modelyard.manifests.objects import HOLD_DATA, Json, Key, annotation, filled, marked, merged
+from modelyard.manifests.objects import HOLD_DATA, Key, annotation, marked
 from modelyard.manifests.parts import SURGE
+from modelyard.plain import Json, dig, filled, merged
 from modelyard.providers.cost import Cost
-from modelyard.providers.wire import dig
 from modelyard.report import Change
 
 _RESTARTED = "kubectl.kubernetes.io/restartedAt"
@@ -30,7 +29,7 @@ _KEEP_THE_PODS = (
     "that field of a StatefulSet cannot change, and a new one could lose its data. To keep its pods and claims, first "
     "run `kubectl delete statefulset --cascade=orphan`, and resize any claim by hand"
 )
-_FREE_TEXT = (".env", ".args", ".command", ".annotations")
+_FREE_TEXT = (".env", ".args", ".command", ".annotations", ".labels")
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,9 @@ class Comparison:
         found = changes.change(self.live, self.after)
         if self.is_replaced and found.cost and found.cost is not Cost.RUNS_AGAIN:
             found = replace(found, cost=Cost.OFFLINE)
-        if not self.was_sent:
-            return found
-        return replace(found, fields=[*map(_without_what_was_typed, found.fields)]) if found.fields else None
+        if self.was_sent or has_been_touched(self.live):
+            found = replace(found, fields=[*map(_without_what_was_typed, found.fields)])
+        return found if found.fields or not self.was_sent else None
 
     def surging(self, surges: bool) -> "Comparison":
         """With the strategy that a run has chosen."""
@@ -131,7 +130,7 @@ def compare(
         return _another_way(cluster, untried, str(refusal))
     if live and tries > 1 and after["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
         return compare(cluster, item, cluster.find(live), tries=tries - 1)  # a controller has written to it meanwhile
-    if not item.is_patch and (pruned := _without_additions(after)) != after:
+    if not item.is_patch and (pruned := without_additions(after)) != after:
         after = pruned
         with suppress(Refused):  # kubectl also holds the defaults of what it creates, and those come back
             after = cluster.overwrite(pruned, dry_run=True)
@@ -164,33 +163,3 @@ def _another_way(cluster: Cluster, untried: Comparison, refusal: str) -> Compari
 def with_spec_of(declared: Json, live: Json) -> Json:
     """It keeps the replicas that an autoscaler has chosen."""
     return live | {"spec": filled(replicas=live["spec"].get("replicas")) | declared["spec"]}
-
-
-def _without_additions(item: Json) -> Json:
-    managers = [it for it in item["metadata"].get("managedFields", []) if not it.get("subresource")]
-    ours: Json = next((it["fieldsV1"] for it in managers if it["manager"] == MANAGER), {})
-    theirs = [it["fieldsV1"] for it in managers if it["manager"].startswith(BY_HAND)]
-    return functools.reduce(lambda value, owned: dict(_pruned(value, owned, ours)), theirs, item)
-
-
-def _pruned(value: Any, theirs: Json, ours: Json) -> Any:
-    """In these sets, f: names a field, k: and v: a list's entry, and a dot the thing itself."""
-
-    def is_only_theirs(step: str) -> bool:
-        return step in theirs and step not in ours and ("." in theirs[step] or not theirs[step])
-
-    def inside(step: str, child: Any) -> Any:
-        return _pruned(child, theirs[step], ours.get(step, {})) if step in theirs else child
-
-    if isinstance(value, dict):
-        return {key: inside(f"f:{key}", child) for key, child in value.items() if not is_only_theirs(f"f:{key}")}
-    if isinstance(value, list):
-        steps = [next((step for step in theirs if _selects(step, child)), "") for child in value]
-        return [inside(step, child) for step, child in zip(steps, value, strict=True) if not is_only_theirs(step)]
-    return value
-
-
-def _selects(step: str, entry: Any) -> bool:
-    if step.startswith("k:"):
-        return isinstance(entry, dict) and json.loads(step[2:]).items() <= entry.items()
-    return step.startswith("v:") and bool(json.loads(step[2:]) == entry)

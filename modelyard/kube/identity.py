@@ -7,8 +7,8 @@ from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Forbidden, connect
+from modelyard.plain import Json
 from modelyard.providers.base import HOW_TO_REBUILD, is_switched_on
-from modelyard.providers.engine import Json
 
 
 def _identity(context: str | None, known: str = "") -> str:

@@ -9,7 +9,8 @@ from modelyard.kube.client import Cluster
 from modelyard.manifests import placement
 from modelyard.manifests.bundle import Item
 from modelyard.manifests.jobs import NO_PROGRAM
-from modelyard.manifests.objects import OWN_PREFIX, Json, Key, key_of, manifest, marked
+from modelyard.manifests.objects import OWN_PREFIX, Key, key_of, manifest, marked
+from modelyard.plain import Json
 from modelyard.providers.rollout import Verdict
 
 _FOR = f"{OWN_PREFIX}job-for"

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Cluster
-from modelyard.manifests.objects import Json, annotation, condition, key_of
+from modelyard.manifests.objects import annotation, condition, key_of
+from modelyard.plain import Json, dig
 from modelyard.providers.rollout import Verdict
-from modelyard.providers.wire import dig
 
 _WATCHED_FOR = timedelta(seconds=5)  # where no probe says that it works
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")

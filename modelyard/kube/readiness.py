@@ -6,9 +6,9 @@ from modelyard import gates
 from modelyard.kube import health, pods
 from modelyard.kube.client import Absent, Cluster
 from modelyard.manifests.bundle import Item
-from modelyard.manifests.objects import Json, condition, is_workload, label
+from modelyard.manifests.objects import condition, is_workload, label
+from modelyard.plain import Json, dig
 from modelyard.providers.rollout import Verdict
-from modelyard.providers.wire import dig
 from modelyard.units import SECOND
 
 

@@ -6,7 +6,8 @@ from typing import Any
 from modelyard.history import KEPT, Revision
 from modelyard.kube.client import Cluster
 from modelyard.manifests.bundle import DIGEST, FAILED, LAST_GOOD
-from modelyard.manifests.objects import OWN_PREFIX, Json, annotation, key_of, manifest, marked, merged
+from modelyard.manifests.objects import OWN_PREFIX, annotation, key_of, manifest, marked
+from modelyard.plain import Json, merged
 
 _REVISION_OF = f"{OWN_PREFIX}revision-of"
 

@@ -9,18 +9,8 @@ from modelyard import yamltree
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Cluster, Forbidden, Objects
 from modelyard.manifests.bundle import BACK_END, DIGEST, Bundle, Facts, is_retained, owner_of, target_of
-from modelyard.manifests.objects import (
-    OWNER,
-    RELEASE,
-    WORKLOADS,
-    Json,
-    Key,
-    annotation,
-    is_workload,
-    key_of,
-    label,
-    manifest,
-)
+from modelyard.manifests.objects import OWNER, RELEASE, WORKLOADS, Key, annotation, is_workload, key_of, label, manifest
+from modelyard.plain import Json
 from modelyard.project import StackFile
 from modelyard.yamltree import Node
 

@@ -3,12 +3,12 @@
 import posixpath
 from collections.abc import Collection, Iterator
 
-from modelyard.manifests.application import CONTENTS
+from modelyard.manifests.arranging import CONTENTS
 from modelyard.manifests.bundle import Bundle, Given
-from modelyard.manifests.objects import OWN_PREFIX, Json, containers, key_of, maps_in, pod_templates
+from modelyard.manifests.objects import OWN_PREFIX, containers, key_of, maps_in, pod_templates
+from modelyard.plain import Json, dig
 from modelyard.plan.allow import Need, host_path
 from modelyard.providers.rules import VISIBLE_DEVICES
-from modelyard.providers.wire import dig
 from modelyard.stackfile.applications import Application
 
 _RESERVED = (OWN_PREFIX, "pulumi.com/")

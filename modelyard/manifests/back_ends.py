@@ -8,7 +8,8 @@ from modelyard.engines.base import Settings
 from modelyard.errors import ModelyardError
 from modelyard.manifests import helm, model, parts
 from modelyard.manifests.bundle import Given
-from modelyard.manifests.objects import LLM_SERVICE, Json, filled, is_workload, manifest, merged, pod_templates
+from modelyard.manifests.objects import LLM_SERVICE, is_workload, manifest, pod_templates
+from modelyard.plain import Json, filled, merged
 from modelyard.plan import layers
 from modelyard.plan.resolve import MODELS, Resolved
 from modelyard.providers.images import familiar

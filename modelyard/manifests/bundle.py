@@ -13,7 +13,6 @@ from modelyard.manifests.objects import (
     HOLD_DATA,
     OWN_PREFIX,
     RELEASE,
-    Json,
     Key,
     annotation,
     is_workload,
@@ -21,6 +20,7 @@ from modelyard.manifests.objects import (
     label,
     marked,
 )
+from modelyard.plain import Json
 from modelyard.project import StackFile
 from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import KubernetesTarget, Stack

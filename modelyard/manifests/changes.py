@@ -5,9 +5,9 @@ from typing import Any
 from modelyard.differences import SECRET, Difference, differences
 from modelyard.gates import MIG_LAYOUT, VERSION
 from modelyard.manifests.bundle import BOOKKEEPING, name_of
-from modelyard.manifests.objects import Json, annotation, is_workload, pod_templates
+from modelyard.manifests.objects import annotation, is_workload, pod_templates
+from modelyard.plain import Json, dig
 from modelyard.providers.cost import Cost
-from modelyard.providers.wire import dig
 from modelyard.report import Action, Change
 
 # By kind: what it does to the nodes, and the part of it that does so.

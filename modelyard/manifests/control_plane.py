@@ -4,7 +4,8 @@ import json
 
 from modelyard.manifests import parts, placement, rbac
 from modelyard.manifests.bundle import Bundle, Given, in_order, target_of
-from modelyard.manifests.objects import APP, Json, filled, marked
+from modelyard.manifests.objects import APP, marked
+from modelyard.plain import Json, filled
 from modelyard.plan.control_plane import OWN_STATE, PORT, STATE_LABEL, start
 from modelyard.stackfile.control_plane import ControlPlane
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from modelyard.charts.edge.files import gate
 from modelyard.manifests import parts, placement
 from modelyard.manifests.bundle import Bundle, Given, in_order
-from modelyard.manifests.objects import APP, Json, filled, manifest, marked
+from modelyard.manifests.objects import APP, manifest, marked
+from modelyard.plain import Json, filled
 from modelyard.plan import edge as files
 from modelyard.plan import traefik
 from modelyard.stackfile.edge import Edge

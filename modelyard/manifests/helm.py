@@ -10,7 +10,8 @@ from modelyard.cache import cached
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError
 from modelyard.manifests import reading
-from modelyard.manifests.objects import Json, annotation, key_of
+from modelyard.manifests.objects import annotation, key_of
+from modelyard.plain import Json
 from modelyard.process import run
 from modelyard.stackfile.applications import KUBE_VERSION
 

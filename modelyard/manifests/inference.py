@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from modelyard.catalog.schema import hash_of
 from modelyard.manifests import back_ends, jobs, model, parts
 from modelyard.manifests.bundle import BACK_END, MODEL, PROTECT, WEIGHTS, Bundle, Given, Item, Server, in_order
-from modelyard.manifests.objects import APP, Json, filled, key_of, manifest, marked
+from modelyard.manifests.objects import APP, key_of, manifest, marked
+from modelyard.plain import Json, filled
 from modelyard.plan import provenance
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.weights_job import order_for

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 from modelyard import node
 from modelyard.manifests import model, parts
 from modelyard.manifests.bundle import Given
-from modelyard.manifests.objects import Json
+from modelyard.plain import Json
 from modelyard.plan import weights_job
 from modelyard.plan.resolve import Resolved
 

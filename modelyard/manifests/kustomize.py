@@ -9,7 +9,7 @@ from pathlib import Path
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError
 from modelyard.manifests import reading
-from modelyard.manifests.objects import Json
+from modelyard.plain import Json
 from modelyard.process import run
 
 _NAMES = ("kustomization.yaml", "kustomization.yml", "Kustomization")

@@ -6,7 +6,8 @@ from pathlib import PurePosixPath
 
 from modelyard.manifests import parts, placement
 from modelyard.manifests.bundle import Given
-from modelyard.manifests.objects import APP, LEADER_WORKER_SET, OWN_PREFIX, Json, filled, manifest
+from modelyard.manifests.objects import APP, LEADER_WORKER_SET, OWN_PREFIX, manifest
+from modelyard.plain import Json, filled
 from modelyard.plan.resolve import MODELS, Resolved
 from modelyard.stackfile.models import Model
 from modelyard.stackfile.site import Site

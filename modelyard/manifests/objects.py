@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-Json = dict[str, Any]
+from modelyard.plain import Json, filled, merged
 
 OWN_PREFIX = "modelyard."
 OWNER, RELEASE, APP = f"{OWN_PREFIX}owner", f"{OWN_PREFIX}release", f"{OWN_PREFIX}app"
@@ -38,19 +38,6 @@ def key_of(item: Json) -> Key:
 
 def manifest(api_version: str, kind: str, name: str, namespace: str = "", /, **body: Any) -> Json:
     return {"apiVersion": api_version, "kind": kind, "metadata": filled(name=name, namespace=namespace), **body}
-
-
-def filled(**fields: Any) -> Json:
-    return {key: value for key, value in fields.items() if value}
-
-
-def merged(below: Json, above: Mapping[str, Any]) -> Json:
-    """Maps merge, null removes, and anything else replaces."""
-    both = below | {
-        key: merged(below[key], value) if isinstance(value, dict) and isinstance(below.get(key), dict) else value
-        for key, value in above.items()
-    }
-    return {key: value for key, value in both.items() if value is not None}
 
 
 def marked(item: Json, labels: Mapping[str, str] = {}, annotations: Mapping[str, str] = {}) -> Json:

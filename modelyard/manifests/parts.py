@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from modelyard.manifests.bundle import Given, digest_of
-from modelyard.manifests.objects import APP, Json, filled, manifest
+from modelyard.manifests.objects import APP, manifest
+from modelyard.plain import Json, filled
 from modelyard.plan import logins
 from modelyard.providers.rules import VISIBLE_DEVICES
 

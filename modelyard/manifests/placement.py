@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from modelyard.cards import product_name
-from modelyard.manifests.objects import Json, filled
+from modelyard.plain import Json, filled
 from modelyard.stackfile.site import Gpu
 from modelyard.validation import KeyPath, Mistake
 

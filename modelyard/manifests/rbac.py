@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from modelyard.manifests.bundle import Given
-from modelyard.manifests.objects import Json, Key, manifest
+from modelyard.manifests.objects import Key, manifest
+from modelyard.plain import Json
 from modelyard.stackfile.control_plane import ControlPlane
 
 RBAC = "rbac.authorization.k8s.io"

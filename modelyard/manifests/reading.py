@@ -14,7 +14,8 @@ from modelyard import yamltree
 from modelyard.checkout import Checkout
 from modelyard.differences import PULUMI_MARK
 from modelyard.errors import ModelyardError
-from modelyard.manifests.objects import Json, maps_in
+from modelyard.manifests.objects import maps_in
+from modelyard.plain import Json
 from modelyard.yamltree import Node
 
 MAX_FILES, MAX_MIB = 5000, 64

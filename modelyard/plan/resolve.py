@@ -13,6 +13,7 @@ from modelyard.catalog.schema import COMMIT, Source, Variant, hash_of
 from modelyard.engines import ENGINES, flags
 from modelyard.engines.base import Engine, Settings
 from modelyard.errors import ModelyardError, nearest
+from modelyard.plain import filled
 from modelyard.plan import layers
 from modelyard.plan.layers import Layers
 from modelyard.providers.images import familiar, registry_of
@@ -57,7 +58,7 @@ class Resolved(Section):
         below = layers.merged({name: self.layers[name] for name in ("defaults", "catalog", "derived")})["flags"]
         for flag in [flag for flag, value in self.layers["set"].get("flags", {}).items() if value is None]:
             others = {name: value for name, value in entry.pop("flags", {}).items() if name != flag}
-            entry |= _truthy({"flags": others | ({flag: False} if flag in below else {})})
+            entry |= filled(flags=others | ({flag: False} if flag in below else {}))
         return entry
 
     @property
@@ -133,18 +134,14 @@ def _from_catalog(asked: Model, site: Site, root: Path) -> tuple[Settings, Origi
         config=entry.config,
         notes=variant.notes,
     )
-    return _settings_of(variant) | _truthy({"files": source.files, "task": entry.task != "chat" and entry.task}), origin
+    return _settings_of(variant) | filled(files=source.files, task=entry.task != "chat" and entry.task), origin
 
 
 def _settings_of(variant: Variant) -> Settings:
     memory = {"shared": format_size(variant.shared_memory)} if variant.shared_memory else {}
-    optional = _truthy(variant.model_dump(include={"context", "flags", "env"}) | {"memory": memory})
+    optional = filled(**variant.model_dump(include={"context", "flags", "env"}), memory=memory)
     optional |= {"nodes": variant.requires.nodes} if variant.requires.nodes > 1 else {}
     return variant.model_dump(include={"engine", "image", "gpus"}) | optional
-
-
-def _truthy(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if value}
 
 
 def _from_repository(asked: Model, site: Site) -> tuple[Settings, Origin]:
@@ -195,7 +192,7 @@ def _derived(model: Model, engine: Engine, catalog: Settings) -> Settings:
         model.cards != catalog["gpus"] * catalog.get("nodes", 1) if is_split else model.cards > 1
     ):
         derived[engine.parallel_flag] = max(model.cards, 1)
-    return _truthy({"flags": derived})
+    return filled(flags=derived)
 
 
 def _with_canonical_flags(settings: Settings, engine: Engine) -> Settings:
@@ -206,7 +203,7 @@ def _with_canonical_flags(settings: Settings, engine: Engine) -> Settings:
         if flag in engine.reserved:
             raise Mistake(["flags", name], f"is not for a model to set. {engine.reserved[flag]}")
         canonical[flag] = value
-    return settings | _truthy({"flags": canonical})
+    return settings | filled(flags=canonical)
 
 
 def _check(resolved: Resolved) -> None:

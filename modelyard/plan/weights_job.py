@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 from modelyard import node
 from modelyard.node.weights import Order
 from modelyard.plan.resolve import Resolved
+from modelyard.providers.base import NAMESPACE
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Content
 from modelyard.stackfile.edge import EdgeImages
@@ -27,8 +28,9 @@ def hub_secrets(hub: Hub) -> dict[str, SecretRef]:
 
 def secrets(names: Names, hub: Hub, values: Secrets) -> dict[str, Content]:
     """Only the job gets them. No engine does."""
+    options = {"template_driver": None, "labels": {NAMESPACE: names.models}}
     return {
-        names.hub_secret(name): Content(name, "site.hub", values.text(reference).encode(), {"template_driver": None})
+        names.hub_secret(name): Content(name, "site.hub", values.text(reference).encode(), options)
         for name, reference in hub_secrets(hub).items()
     }
 

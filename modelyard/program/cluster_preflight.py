@@ -7,7 +7,7 @@ from modelyard.cluster import versions
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.manifests.objects import annotation, key_of, manifest
-from modelyard.providers.wire import dig
+from modelyard.plain import dig
 from modelyard.stackfile import cluster as section
 
 _ONLY_ONE = ("OperatorGroup", "ClusterPolicy", "NodeFeatureDiscovery")  # a second one breaks the first

@@ -11,14 +11,14 @@ from modelyard.kube import capacity, survey
 from modelyard.kube.client import Cluster, Objects
 from modelyard.kube.compare import Comparison
 from modelyard.manifests.bundle import KEY_ID, MODEL, PROTECT, Bundle, owner_of, target_of
-from modelyard.manifests.objects import OWNER, RELEASE, Json, Key, annotation, is_workload, key_of, label, manifest
+from modelyard.manifests.objects import OWNER, RELEASE, Key, annotation, is_workload, key_of, label, manifest
+from modelyard.plain import Json, dig
 from modelyard.plan import control_plane, provenance
 from modelyard.plan.stack import Plan
 from modelyard.program import cluster_preflight
 from modelyard.project import StackFile
 from modelyard.providers import ownership, scope
 from modelyard.providers.base import is_switched_on
-from modelyard.providers.wire import dig
 from modelyard.report import Change
 
 

@@ -55,7 +55,7 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     await outcomes.others_settled()  # a model is declared only once its weights are ready
     if run:
         placeholders.declare(run.kept)
-    if not pulumi.runtime.is_dry_run() and not outcomes.has_failed():
+    if not outcomes.has_failed():
         _tidy(target, plan, hash_key, run)
 
 
@@ -64,7 +64,10 @@ def _tidy(target: preflight.Target, plan: Plan[Release], hash_key: str, run: Sco
     for kind in ("secrets", "configs"):
         declared |= {name for release in plan.releases for name in release.hashed_names(kind, hash_key).values()}
     owner = target.swarm.properties()["owner"]
-    leftovers.remove(target.engine, owner, declared, lambda stack: not run or stack in run.prunes)
+    for kind, item in leftovers.find(target.engine, owner, declared, lambda stack: not run or stack in run.prunes):
+        pulumi.info(f"The {kind.removesuffix('s')} {leftovers.name_of(item)} goes, as nothing declares or uses it.")
+        if not pulumi.runtime.is_dry_run():
+            leftovers.remove(target.engine, owner, kind, item)
 
 
 async def _checked(

@@ -8,11 +8,12 @@ from functools import cached_property
 import pulumi
 
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.plan import allow, control_plane, provenance, route_labels
 from modelyard.plan.stack import Plan
 from modelyard.providers import capacity, companions, inputs, overlap, ownership, placement, scope, update
 from modelyard.providers.base import NAMESPACE, is_switched_on, labels_of, owner_of
-from modelyard.providers.engine import Engine, Json, Refusal, connect
+from modelyard.providers.engine import Engine, Refusal, connect
 from modelyard.providers.scope import Scope
 from modelyard.providers.spec import from_engine
 from modelyard.providers.swarm import Swarm

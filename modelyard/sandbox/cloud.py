@@ -8,7 +8,8 @@ from pathlib import Path
 
 from modelyard.errors import ModelyardError
 from modelyard.kube.client import Cluster, connect
-from modelyard.manifests.objects import Json, manifest
+from modelyard.manifests.objects import manifest
+from modelyard.plain import Json
 
 _CLASS = "sandbox"
 

@@ -65,11 +65,12 @@ def _start_inside(box: Path) -> list[str]:
 
 
 def _environment(box: Path) -> dict[str, str]:
-    """Drops whatever points at the user's own daemon, cluster or state."""
+    """Drops whatever points at the user's own daemon, cluster, state or proxy."""
     inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("DOCKER_", "KUBERNETES_", "MODELYARD_"))
+        and not name.lower().endswith("_proxy")
         and name not in ("PULUMI_BACKEND_URL", "PULUMI_ACCESS_TOKEN", "PULUMI_STACK")
     }
     if "PULUMI_CONFIG_PASSPHRASE_FILE" not in inherited:

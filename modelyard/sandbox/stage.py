@@ -3,10 +3,10 @@
 import json
 from typing import Any
 
+from modelyard.plain import Json
 from modelyard.process import run
 from modelyard.sandbox import kubernetes
 
-Json = dict[str, Any]
 BUSYBOX = "localhost:5000/busybox:1"
 IDLE = "trap exit TERM; sleep 9999999 & wait"
 

@@ -9,13 +9,13 @@ from typing import Any
 import httpx
 import yaml
 
+from modelyard.plain import Json
 from modelyard.process import run
 from modelyard.sandbox.certificate import self_signed
 from modelyard.sandbox.forge import Forge
 from modelyard.sandbox.stage import IDLE, Stage
 from modelyard.sandbox.story import until
 
-Json = dict[str, Any]
 MODELS_HOST = "llm.localhost"
 
 

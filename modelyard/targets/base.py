@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Generic
 
 from modelyard.doctor import Report
 from modelyard.history import Revision
+from modelyard.plain import Json
 from modelyard.plan.stack import Plan, R
 from modelyard.project import StackFile
 from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
 
-Json = dict[str, Any]
 COMPONENT = "modelyard:index:"
 
 

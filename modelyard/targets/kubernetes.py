@@ -14,7 +14,7 @@ from modelyard.history import Revision
 from modelyard.kube import records, resources, survey
 from modelyard.kube.client import Cluster, Refused, connect
 from modelyard.manifests import changes
-from modelyard.manifests.application import CRD
+from modelyard.manifests.arranging import CRD
 from modelyard.manifests.bundle import (
     BOOKKEEPING,
     DIGEST,
@@ -26,18 +26,8 @@ from modelyard.manifests.bundle import (
     target_of,
     title_of,
 )
-from modelyard.manifests.objects import (
-    OWNER,
-    Json,
-    annotation,
-    containers,
-    filled,
-    is_workload,
-    key_of,
-    maps_in,
-    merged,
-    pod_templates,
-)
+from modelyard.manifests.objects import OWNER, annotation, containers, is_workload, key_of, maps_in, pod_templates
+from modelyard.plain import Json, filled, merged
 from modelyard.plan.stack import Plan
 from modelyard.project import StackFile
 from modelyard.report import Change

@@ -10,9 +10,9 @@ from modelyard.kube import capacity, health, pods, readiness, records, survey
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison, compare
 from modelyard.manifests.bundle import DIGEST, FAILED, Item, has_health, target_of, title_of
-from modelyard.manifests.objects import APP, RELEASE, Json, Key, annotation, condition, key_of, label
+from modelyard.manifests.objects import APP, RELEASE, Key, annotation, condition, key_of, label
+from modelyard.plain import Json, dig
 from modelyard.project import StackFile
-from modelyard.providers.wire import dig
 from modelyard.targets.base import Divergence, Health, Look, Running, Unit
 
 _compared: dict[Key, tuple[object, Comparison]] = {}  # a dry run is repeated only when either side has changed

@@ -12,7 +12,8 @@ from modelyard.cluster.images import in_mirror, with_images
 from modelyard.errors import ModelyardError
 from modelyard.manifests import allow, application, control_plane, edge, inference, rbac
 from modelyard.manifests.bundle import DIGEST, KEY_ID, LAST, Bundle, Given, Item, digest_of, owner_of, retained
-from modelyard.manifests.objects import OWNER, RELEASE, Json, Key, annotation, label, manifest, marked
+from modelyard.manifests.objects import OWNER, RELEASE, Key, annotation, label, manifest, marked
+from modelyard.plain import Json
 from modelyard.plan.allow import Need, refusals
 from modelyard.plan.stack import Plan, files_of, hosts_in, resolve_models
 from modelyard.providers.ownership import key_id

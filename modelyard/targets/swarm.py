@@ -11,6 +11,7 @@ from modelyard import history
 from modelyard.differences import SECRET
 from modelyard.doctor import Report
 from modelyard.doctor.swarm import examine
+from modelyard.plain import Json
 from modelyard.plan.stack import Plan
 from modelyard.providers import secrecy
 from modelyard.providers.engine import Engine, connect
@@ -22,7 +23,7 @@ from modelyard.release import Release
 from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets import swarm_changes
-from modelyard.targets.base import COMPONENT, Json, Target, Unit
+from modelyard.targets.base import COMPONENT, Target, Unit
 from modelyard.targets.swarm_look import SwarmLook
 from modelyard.targets.swarm_plan import build
 

@@ -7,16 +7,17 @@ from dataclasses import replace
 from datetime import timedelta
 
 from modelyard.differences import SECRET, differences
+from modelyard.plain import Json, dig
 from modelyard.providers import companions, logs, overlap, rollout, update
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.cost import Cost, cost_of
-from modelyard.providers.engine import Engine, Json
+from modelyard.providers.engine import Engine
 from modelyard.providers.placement import is_active
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.secrecy import wrap_parts
 from modelyard.providers.sightings import without_lost
 from modelyard.providers.spec import ServiceSpec
-from modelyard.providers.wire import count_generic, dig
+from modelyard.providers.wire import count_generic
 from modelyard.report import Change
 from modelyard.stackfile.schema import Stack
 from modelyard.targets.base import Divergence, Health, Look, Running, Unit

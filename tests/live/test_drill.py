@@ -1,7 +1,7 @@
 import json
 import os
 
-from tests.live.cluster import needs_a_cluster
+from tests.live.cluster import get, needs_a_cluster
 from tests.live.harness import docker
 from tests.samples import modelyard, write
 
@@ -20,6 +20,7 @@ def drilled(root, files, **stack):
     assert result.returncode == 0, result.stdout + result.stderr
     report = json.loads(result.stdout)
     assert [(it["drill"], it["recovered"]) for it in report["drills"]] == [(name, True) for name in DRILLS]
+    assert report["drills"][1]["happened"].startswith("`drift` found")
     assert sorted(path.name for path in root.iterdir()) == ["Pulumi.yaml", "apps", "stacks"]
     return {it["drill"]: it for it in report["drills"]}, " ".join(report["notes"])
 
@@ -38,7 +39,9 @@ def test_a_swarm_stack_is_rehearsed_and_its_target_is_not_touched(tmp_path):
         applications=[shop | {"allow": "all", "route": {"host": "shop.example.com", "service": "web", "port": 80}}],
     )
     assert drills["Hand edit"]["restarted"] == ["real-models_chat"]
-    assert drills["Bad update"]["happened"].endswith("Down until the revert, with no rollback: drilled_db.")
+    assert drills["Bad update"]["happened"].endswith(
+        "the revert: drilled_db. Rolled back unaided: drilled_web, real-models_chat."
+    )
     assert drills["Lost state"]["restarted"] == []
     assert len(drills["Full rebuild"]["restarted"]) == 5
     assert "the variable APP_KEY, the file token.key, the external network backup" in notes
@@ -53,10 +56,11 @@ def test_a_kubernetes_stack_is_rehearsed(tmp_path):
     drills, _ = drilled(
         tmp_path,
         {"apps/shop.yaml": web},
-        kubernetes={"context": "production"},
-        applications=[{"name": "shop", "source": {"manifests": "apps/shop.yaml"}, "allow": "all"}],
+        kubernetes={"context": "sandbox"},
+        applications=[{"name": "shop", "source": {"manifests": "apps/shop.yaml"}, "allow": "all", "wave": 1}],
     )
     assert drills["Bad update"]["restarted"] == ["real-models-chat"]
-    assert drills["Bad update"]["happened"].endswith("All went back unaided.")
+    assert drills["Bad update"]["happened"].endswith("reverted. Rolled back unaided: real-models-chat, shop/web.")
     assert drills["Lost state"]["restarted"] == []
     assert "shop/web" in drills["Full rebuild"]["restarted"]
+    assert get("namespace", "shop") is None

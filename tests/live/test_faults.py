@@ -17,7 +17,7 @@ from tests.live.relay import relay
 from tests.live.server import serving
 from tests.samples import write
 
-WRITES = 12  # of a release
+WRITES = 12  # that a release is sure to make
 SHOW = "cat /run/secrets/token /page; echo; trap exit TERM; sleep 9999 & wait"
 
 
@@ -102,6 +102,20 @@ def test_a_run_that_is_killed_or_cut_off_at_a_write(shop, site, tmp_path, fault)
         if moves:
             shop.release()
         shop.converge()
+
+
+def test_only_what_nothing_declares_or_uses_is_tidied_away(shop, site):
+    shop.deploy()
+    labels = [f"--label=modelyard.owner={site.name}/{site.name}", f"--label=com.docker.stack.namespace={shop.name}"]
+    made = {"left": labels, "used": labels, "ours": labels[:1], "theirs": labels[1:]}
+    for name, flags in made.items():
+        docker("secret", "create", *flags, f"{site.name}-{name}", "-", input="x")
+    docker("service", "create", "-d", "--replicas=0", f"--secret={site.name}-used", f"--name={site.name}-user", BUSYBOX)
+    before = set(docker("secret", "ls", "--format={{.Name}}", f"--filter=name={site.name}").split())
+    assert f"The secret {site.name}-left goes" in site.pulumi("preview")
+    site.up()
+    after = set(docker("secret", "ls", "--format={{.Name}}", f"--filter=name={site.name}").split())
+    assert before - after == {f"{site.name}-left"}
 
 
 def test_two_runs_at_once(shop, site):

@@ -38,6 +38,11 @@ def everything_under(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
 
+def spellings(value):
+    """As it is, and in base64 at each of the three offsets that it could have."""
+    return [value, *(base64.b64encode(value[skipped:].encode()).decode()[:-4] for skipped in range(3))]
+
+
 def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(site, tmp_path):
     planted, started = defaultdict(lambda: secrets.token_hex(12)), int(time.time())
 
@@ -65,15 +70,21 @@ def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(sit
         site.up("--diff", f"--event-log={tmp_path}/events.json")
         with site.client(planted["clientKey"]) as client:
             assert client.post("/v1/chat/completions", json={"model": "chat"}).is_success
+            assert client.get("/v1/models", auth=("reports", planted["clientPassword"])).is_success
         edit(model, f"--label-add=note={planted['typedByHand']}")
         site.modelyard("drift", status=2)
         site.pulumi("preview", "--diff")
+        site.pulumi("refresh", "--yes", "--diff")
         with serving(site) as server:
             release("echo $$DB_PASSWORD; cat /run/secrets/token; exit 1", "secondToken")
             server.follow(site)
             assert "log: [secret]" in server.wait_for(shop, sync="rolled back", run=None)["error"]
-            paths = ["applications", f"applications/{shop}/logs", *(f"runs/{n}" for n in range(1, 9))]
-            replies = "".join(server.get(f"/api/{path}").text for path in paths)
+            paths = [
+                "applications",
+                f"applications/{shop}/logs",
+                *(f"runs/{it['id']}" for it in server.get_json("runs")["runs"]),
+            ]
+            replies = "".join(server.get(f"/api/{path}").raise_for_status().text for path in paths)
 
     places = {
         "state": everything_under(site.folder / "state"),
@@ -89,11 +100,12 @@ def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(sit
         "labels": docker("secret", "inspect", *site.objects("secret")),
     }
     assert b"pulumi-language-python" in places["arguments"]
-    assert b"rolled" in places["the database"]
+    for place in ("state", "output", "engine events", "Docker events", "the server's log", "the database", "replies"):
+        assert shop in str(places[place])
     leaks = [
         (name, place)
         for name, value in (planted | {"password": PASSWORD, "token": TOKEN}).items()
         for place, content in places.items()
-        if value in str(content) or base64.b64encode(value.encode()).decode().rstrip("=") in str(content)
+        if any(spelling in str(content) for spelling in spellings(value))
     ]
     assert leaks == []

@@ -7,11 +7,12 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 
 from modelyard.control import metrics, views
-from modelyard.control.views import Json, Missing
+from modelyard.control.views import Missing
 from modelyard.control.web import context
 from modelyard.control.web.access import Denied
 from modelyard.control.web.context import Anyone, Deployer, Server, Token, Viewer
 from modelyard.errors import ModelyardError
+from modelyard.plain import Json
 from modelyard.plan import document
 from modelyard.validation import Section
 

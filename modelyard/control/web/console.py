@@ -17,7 +17,7 @@ from modelyard.control.web.access import Caller, Denied
 from modelyard.control.web.api import Number
 from modelyard.control.web.context import Deployer, Parts, Server, Token, Viewer
 from modelyard.errors import ModelyardError
-from modelyard.stackfile.names import Names
+from modelyard.plain import Json
 
 router = APIRouter(include_in_schema=False)
 Text = Annotated[str, Form(max_length=8000, pattern=r"^[^\x00]*$")]
@@ -104,7 +104,11 @@ def _model_page(server: Parts, caller: Caller, name: str, **trial: Any) -> Respo
     revisions = views.revisions(controller, name) if controller.look else []
     log = ""
     with suppress(views.Missing):  # the loop has yet to see a model that was just committed
-        log = "".join(views.log_lines(controller, Names(stack).models, found["service"], 30, follow=False))
+        log = "".join(
+            views.log_lines(
+                controller, views.desired_of(controller).file.names.models, found["service"], 30, follow=False
+            )
+        )
     return page(
         "model", server, caller, it=found, revisions=revisions, log=log, **{"prompt": "", "answer": None} | trial
     )
@@ -130,7 +134,7 @@ def rollback(server: Server, caller: Deployer, release: Text, to: Count, expecte
     return _after(server.changes.rollback(caller.name, release, to, expected, ""))
 
 
-def _after(change: views.Json) -> Response:
+def _after(change: Json) -> Response:
     return _to(f"/runs/{change['run']}" if change["run"] else "/")
 
 
