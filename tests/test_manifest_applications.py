@@ -169,3 +169,8 @@ def test_a_chart_reads_its_values_file_itself_and_is_told_a_fixed_version(tmp_pa
     for told, expected in [({}, "true 34 false"), ({"kubeVersion": "1.31", "apiVersions": ["a/v1"]}, "true 31 true")]:
         project_with(tmp_path, files, {"chart": {"path": "chart", "values": "values.yaml"} | told})
         assert objects(tmp_path)["ConfigMap a"]["data"] == {"facts": expected}
+
+
+def test_an_empty_file_is_refused_and_one_that_is_commented_out_is_not(tmp_path):
+    assert "app.yaml is empty" in problems(project_with(tmp_path, {"app.yaml": "\n"}))
+    assert problems(project_with(tmp_path, {"app.yaml": "# kind: ConfigMap"})) == ""

@@ -83,9 +83,11 @@ def _access(given: Given, cluster: Cluster, argo: ArgoCd) -> Iterator[Json | Ite
         )
     if argo.known_hosts:
         try:
-            hosts = {"ssh_known_hosts": as_pem(given.file.files().text(argo.known_hosts))}
+            hosts = {"ssh_known_hosts": as_pem(given.file.files().text(argo.known_hosts).strip())}
         except ModelyardError as error:
             raise Mistake(["cluster", "argocd", "knownHosts"], str(error)) from None
+        if not hosts["ssh_known_hosts"]:
+            raise Mistake(["cluster", "argocd", "knownHosts"], f"{argo.known_hosts} is empty. Run ssh-keyscan again")
         yield patch(manifest("v1", "ConfigMap", "argocd-ssh-known-hosts-cm", namespace, data=hosts))
     if given_secrets := filled(password=argo.token, sshPrivateKey=argo.ssh_key):
         texts = {key: given.secrets.text(reference) for key, reference in given_secrets.items()}

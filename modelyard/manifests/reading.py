@@ -33,7 +33,9 @@ def from_files(files: Checkout, paths: Iterable[str]) -> list[Json]:
             )
         names = [it for it in inside if re.fullmatch(r"[^.].*\.(ya?ml|json)", Path(it).name)]
         for name in names or [path]:
-            found += parse(files.read(name), files.name(name))
+            if not (content := files.read(name)).strip():  # as a failed export leaves it, which must not remove all
+                raise ModelyardError(f"{files.name(name)} is empty. Restore it, or remove it.")
+            found += parse(content, files.name(name))
     return found
 
 
