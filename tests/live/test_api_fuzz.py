@@ -9,7 +9,8 @@ from tests.live.server import PASSWORD, serving
 
 def test_no_request_that_schemathesis_can_think_of_gets_a_fault_or_an_undeclared_answer(site, tmp_path):
     site.add_model("chat", protect=True)
-    app = site.add_application("web", {"services": {"web": idle_service()}})
+    # With two services, a request to follow the log is refused, and does not go on for ever.
+    app = site.add_application("web", {"services": {"frontend": idle_service(), "backend": idle_service()}})
     known = {"name": app, "namespace": site.name, "release": "chat", "model": "qwen3-8b"}
     (tmp_path / "schemathesis.toml").write_text(
         "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in known.items())
