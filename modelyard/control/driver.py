@@ -18,6 +18,7 @@ from pulumi import automation
 
 from modelyard import yamltree
 from modelyard.commands.deploy import explained
+from modelyard.control import own_state
 from modelyard.control.settings import Setup
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
@@ -26,8 +27,6 @@ from modelyard.process import require_pulumi
 from modelyard.project import StackFile
 from modelyard.providers.scope import SCOPE, Scope
 from modelyard.scaffold import PROGRAM
-
-_COPIES_KEPT = 80  # files
 
 # The Automation API gives no handle on its process. This one leads a session, and an `up` notes its id.
 _LAUNCHER = """\
@@ -45,18 +44,6 @@ class Locked(ModelyardError):
     """Someone else's run holds the stack."""
 
 
-def _tidy(state: Path) -> None:
-    """Pulumi keeps two more copies of the whole state for each run, for ever, and cannot read what a full disk left."""
-    state.mkdir(exist_ok=True)
-    for path in [*state.glob(".pulumi/locks/**/*.tmp"), *state.glob(".pulumi/**/*.attrs")]:
-        if not path.stat().st_size:
-            path.unlink()
-    for kind in ("history", "backups"):
-        copies = [path for path in state.glob(f".pulumi/{kind}/**/*") if path.is_file()]
-        for path in sorted(copies, key=lambda path: path.stat().st_mtime)[:-_COPIES_KEPT]:
-            path.unlink(missing_ok=True)
-
-
 class Driver:
     def __init__(self, setup: Setup) -> None:
         require_pulumi()
@@ -70,6 +57,12 @@ class Driver:
         launcher.chmod(0o700)
         self._command = automation.PulumiCommand(str(self._folder))
         self._end_dead_run()
+        self._tidy()
+
+    def _tidy(self) -> None:
+        """Only while no run is going."""
+        if self._setup.settings.backend == OWN_STATE:
+            own_state.tidy(Path(OWN_STATE.removeprefix("file://")))
 
     def _end_dead_run(self) -> None:
         """Outside a container, the processes of a run outlive a server that was killed."""
@@ -101,7 +94,6 @@ class Driver:
         )
         if self._setup.settings.backend != OWN_STATE:  # to make a stack there would be to make a second state
             return automation.Stack.select(file.name, workspace)
-        _tidy(Path(OWN_STATE.removeprefix("file://")))
         with suppress(automation.StackNotFoundError):
             return automation.Stack.select(file.name, workspace)
         return automation.Stack.create(file.name, workspace)
@@ -117,6 +109,7 @@ class Driver:
         self, file: StackFile, scope_for: Callable[[list[Json]], Scope], retry: bool, show: Callable[[str], None]
     ) -> None:
         """The scope is worked out from the resources in state."""
+        self._tidy()
         scope_file, events = self._folder / "scope.json", list[automation.EngineEvent]()
         with explained(file.name, events):
             stack = self._stack(file, **{SCOPE: str(scope_file), "MODELYARD_RETRY": str(int(retry))})

@@ -9,6 +9,7 @@ from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Release
 from modelyard.sandbox.servers import ADDRESS
 from modelyard.sandbox.stage import BUSYBOX, OnSwarm
+from modelyard.sandbox.story import until
 
 CONTENT = "stand-in.txt"  # beside the Compose file
 
@@ -64,10 +65,13 @@ class SwarmGround(OnSwarm):
         return found
 
     def wipe(self) -> str:
+        # A daemon that leaves its Swarm with tasks running can keep their networks, which a new machine would not have.
+        run("docker", "service", "rm", *run("docker", "service", "ls", "--quiet").split())
+        until("the tasks to end", lambda: not run("docker", "ps", "--all", "--quiet"))
         run("docker", "swarm", "leave", "--force")
         run("docker", "system", "prune", "--all", "--force")
         run("docker", "volume", "prune", "--all", "--force")
-        run("docker", "swarm", "init", "--advertise-addr", ADDRESS)
+        run("docker", "swarm", "init", "--advertise-addr", ADDRESS, "--default-addr-pool=10.20.0.0/16")
         return "The Swarm, its images and its volumes were removed"
 
 

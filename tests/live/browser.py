@@ -12,7 +12,8 @@ expect.set_options(timeout=120_000)
 @contextmanager
 def console(url, name, password):
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=tools.chromium())
+        # Chromium drops an HTTP/2 connection whenever an interface comes or goes, as those of containers do.
+        browser = playwright.chromium.launch(executable_path=tools.chromium(), args=["--disable-http2"])
         page = browser.new_page(base_url=url, ignore_https_errors=True, viewport={"width": 1200, "height": 800})
         page.set_default_timeout(120_000)
         faults = []

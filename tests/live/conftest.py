@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +16,9 @@ from tests.live.hosts import Host
 def _in_the_sandbox():
     if "MODELYARD_SANDBOX" not in os.environ:
         pytest.skip("needs the sandbox: run `make test` as root")
+    # Only in the sandbox's network. Each container would add an address, which Chromium takes for a new network.
+    for setting in Path("/proc/sys/net").glob("ipv6/conf/default/addr_gen_mode"):
+        setting.write_text("1")
     if other_cli := os.environ.get("TEST_PULUMI_DIR"):
         os.environ["PATH"] = other_cli + os.pathsep + os.environ["PATH"]
 

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import uuid
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -151,6 +152,11 @@ def small_disk(folder):
         run("umount", "--lazy", folder)
 
 
+def is_whole(path):
+    with suppress(ValueError):
+        return json.loads(path.read_bytes())
+
+
 def test_a_full_disk_under_the_state(shop, site, tmp_path):
     with small_disk(site.folder / "state") as fill:
         shop.deploy()
@@ -164,6 +170,11 @@ def test_a_full_disk_under_the_state(shop, site, tmp_path):
             between.strike = fill
             assert "no space left on device" in site.up(fails=True, DOCKER_HOST=f"unix://{tmp_path}/s")
         ballast.unlink()
+        (state,) = site.folder.glob("state/.pulumi/stacks/*/*.json")
+        Path(f"{state}.attrs").unlink()
+        if not is_whole(state):  # Pulumi puts a checkpoint in place even if it could not write all of it
+            assert "under backups/" in site.modelyard("apply", status=1)
+            state.write_bytes(max(filter(is_whole, site.folder.glob("state/.pulumi/backups/*/*/*.json"))).read_bytes())
         shop.converge()
 
 

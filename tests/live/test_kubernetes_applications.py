@@ -88,7 +88,8 @@ def test_a_failed_wave_keeps_its_last_good_version_and_holds_the_next(site):
     )
     site.up()
     serving = pod_names(first)
-    site.add_application("first", {"apps/first/main.yaml": deployment("2", "echo no settings; exit 3")})
+    crashing = deployment("2", "echo no settings; exit 3", readinessProbe={"tcpSocket": {"port": 80}})
+    site.add_application("first", {"apps/first/main.yaml": crashing})
     site.add_application("second", {"apps/second/all.yaml": thing("ConfigMap", "later", data={"v": "2"})}, wave=1)
     said = site.failure()
     assert "with exit code 3" in said

@@ -1,0 +1,25 @@
+"""Looking after the Pulumi state on the server's own volume, which nobody else can reach."""
+
+import json
+from pathlib import Path
+
+_COPIES_KEPT = 80  # files
+
+
+def tidy(state: Path) -> None:
+    state.mkdir(exist_ok=True)
+    _drop_what_a_full_disk_left(state)
+    for kind in ("history", "backups"):  # Pulumi keeps two more copies of the whole state for each run, for ever
+        copies = [path for path in state.glob(f".pulumi/{kind}/**/*") if path.is_file()]
+        for path in sorted(copies, key=lambda path: path.stat().st_mtime)[:-_COPIES_KEPT]:
+            path.unlink(missing_ok=True)
+
+
+def _drop_what_a_full_disk_left(state: Path) -> None:
+    """Pulumi cannot get past a file that is cut short. With no state, the next run takes over what it finds."""
+    for pattern in ("locks/**/*.json*", "stacks/*/*.json", "stacks/*/*.attrs"):
+        for path in list(state.glob(f".pulumi/{pattern}")):
+            try:
+                json.loads(path.read_bytes())
+            except ValueError:
+                path.unlink()
