@@ -18,12 +18,16 @@ def actionlint():
     return from_conda("actionlint", "actionlint") / "bin/actionlint"
 
 
-def chromium():
+def installed(program, *others):
     """It needs its libraries in place, so it is installed."""
-    if not shutil.which("chromium"):
+    if not shutil.which(program):
         run("apt-get", "update")
-        run("apt-get", "install", "-y", "--no-remove", "--no-install-recommends", "chromium", "fonts-dejavu-core")
-    return shutil.which("chromium")
+        run("apt-get", "install", "-y", "--no-remove", "--no-install-recommends", program, *others)
+    return shutil.which(program)
+
+
+def chromium():
+    return installed("chromium", "fonts-dejavu-core")
 
 
 if __name__ == "__main__":
@@ -31,3 +35,5 @@ if __name__ == "__main__":
     pebble()
     actionlint()
     chromium()
+    installed("curl")  # for the tutorials
+    installed("openssl")
