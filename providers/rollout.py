@@ -11,15 +11,16 @@ from modelyard.units import SECOND
 
 _ENDED = ("complete", "failed", "rejected")  # by itself
 _ON_A_NODE = ("assigned", "accepted", "preparing", "ready", "starting", "running")
+_UNFINISHED = ("updating", "rollback_started")
 _DEFAULT_MONITOR = 5 * SECOND
 _WORDS = {"preparing": "pulling the image", "starting": "waiting for its health check", "running": "watching it"}
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`stuck` becomes a failure if it lasts. `task` is the one whose error and log explain the verdict."""
+    """`held` needs a write to go on, and `stuck` becomes a failure if it lasts. `task` explains the verdict."""
 
-    state: Literal["healthy", "progressing", "stuck", "failed"]
+    state: Literal["healthy", "progressing", "held", "stuck", "failed"]
     reason: str = ""
     task: Json | None = None
 
@@ -41,6 +42,24 @@ def rolled_back_task(service: Json, tasks: list[Json]) -> Json | None:
 
 def is_stopping(task: Json) -> bool:
     return task["DesiredState"] in ("shutdown", "remove") and task["Status"]["State"] in _ON_A_NODE
+
+
+def as_lost(task: Json) -> Json:
+    return task | {"Status": task["Status"] | {"State": "orphaned", "LostWhile": task["Status"]["State"]}}
+
+
+def is_under_way(service: Json, tasks: list[Json]) -> bool:
+    return dig(service, "UpdateStatus.State") in _UNFINISHED and not _is_held(service, tasks)
+
+
+def _is_held(service: Json, tasks: list[Json]) -> bool:
+    """Swarm's update waits for each of its tasks to start, even for one that was lost and has been replaced."""
+    status = service.get("UpdateStatus") or {}
+    return status.get("State") in _UNFINISHED and any(
+        _created_at(task) >= datetime.fromisoformat(status["StartedAt"])
+        for task in tasks
+        if task["Status"].get("LostWhile", "running") != "running"
+    )
 
 
 def _last_failure(tasks: list[Json]) -> Json | None:
@@ -72,17 +91,33 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
     monitor = timedelta(seconds=((spec.update and spec.update.monitor) or _DEFAULT_MONITOR) / SECOND)
     unready = [task for task in slots if not _is_up(task, spec, now - monitor)]
     done = len(slots) - len(unready)
+    is_any_stopping = any(map(is_stopping, tasks))
+    if not unready and not is_any_stopping and (halt := _halt(service, tasks)):
+        return halt
     if done >= wanted:
-        if any(is_stopping(task) for task in tasks):
+        if is_any_stopping:
             return Verdict("progressing", "stopping the old task")
-        if update_state in ("updating", "rollback_started"):
+        if update_state in _UNFINISHED:
             return Verdict("progressing", f"{done}/{wanted} running, Swarm is finishing the update")
         return Verdict("healthy")
     if failure := _failure(spec, update_state, current, unready, since, attempts):
         return failure
-    if unready and unready[0]["DesiredState"] == "ready" and any(is_stopping(task) for task in tasks):
+    if unready and unready[0]["DesiredState"] == "ready" and is_any_stopping:
         return Verdict("progressing", "waiting for the old task to finish its work and stop")
     return _progress(unready, f"{done}/{wanted} {'complete' if spec.is_job else 'ready'}")
+
+
+def _halt(service: Json, tasks: list[Json]) -> Verdict | None:
+    """Why an update whose tasks all run goes no further."""
+    if _is_held(service, tasks):
+        return Verdict("held", "Swarm's update waits for a node that is down. The next run has it go on")
+    is_behind = any(task["DesiredState"] == "running" and not is_current(task, service) for task in tasks)
+    if is_behind and dig(service, "UpdateStatus.State") == "paused":
+        fix = f"To go on, run `docker service update {service['Spec']['Name']}`"
+        return Verdict(
+            "failed", f"Swarm paused the update part of the way, as a task failed. {fix}", _last_failure(tasks)
+        )
+    return None
 
 
 def _newest_in_each_slot(tasks: list[Json], spec: ServiceSpec) -> list[Json]:

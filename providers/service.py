@@ -8,13 +8,15 @@ from pulumi.runtime.rpc import wrap_rpc_secret
 
 from modelyard.plain import Json, dig
 from modelyard.providers import images, overlap, secrecy, update
-from modelyard.providers.base import SwarmProvider, engine_for, find_ours, is_switched_on
+from modelyard.providers.base import OWNER, SwarmProvider, engine_for, find_ours, is_switched_on, labels_of
 from modelyard.providers.content import REFERENCES, references, sweep
 from modelyard.providers.cost import Cost
 from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.inputs import SETTINGS
 from modelyard.providers.record import digest_of, record_in
-from modelyard.providers.rollout import was_rolled_back
+from modelyard.providers.rollout import is_under_way, was_rolled_back
+from modelyard.providers.rules import LABEL_PREFIX
+from modelyard.providers.sightings import marking_lost
 from modelyard.providers.spec import from_form
 
 
@@ -68,7 +70,14 @@ class ServiceProvider(SwarmProvider):
 def remove_service(engine: Engine, name: str, properties: Json) -> None:
     if live := find_ours(engine, "services", name, properties):
         engine.send("DELETE", f"/services/{live['ID']}")
-        _sweep_after(engine, live, properties)
+        _sweep_after(engine, live, properties["swarm"]["owner"])
+
+
+def resume(engine: Engine, live: Json) -> None:
+    """Only another spec ends Swarm's wait for a lost task, whose node's return would count as a failed update."""
+    labels = labels_of(live) | {f"{LABEL_PREFIX}resumed": live["UpdateStatus"]["StartedAt"]}
+    engine.update("services", live, live["Spec"] | {"Labels": labels})
+    _sweep_after(engine, live, labels[OWNER])
 
 
 def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
@@ -77,7 +86,7 @@ def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
     if not live or _is_worth_sending(engine, change, live, wanted, state):
         update.send(engine, change, images.auth_header(engine, wanted["image"], wanted.get("login")))
         if live:
-            _sweep_after(engine, live, wanted)
+            _sweep_after(engine, live, wanted["swarm"]["owner"])
         live = engine.find("services", wanted["name"])
     return {"engineId": dig(live, "ID"), "tried": record_in(change.spec).digest}
 
@@ -92,10 +101,15 @@ def _is_worth_sending(engine: Engine, change: update.Change, live: Json, wanted:
         return is_switched_on("MODELYARD_RETRY")  # each try is another outage
     if not change.differs and not (state and wanted.get("login") != state.get("login")):
         return False
-    is_unproven = dig(live, "UpdateStatus.State") == "updating"
-    if is_unproven and change.cost is Cost.FREE and change.spec["Mode"] == live["Spec"]["Mode"]:
+    is_free = change.cost is Cost.FREE and change.spec["Mode"] == live["Spec"]["Mode"]
+    if is_free and _is_unproven(engine, live):
         raise Refusal("an update is under way, and this change would cost it its rollback. Run this again afterwards")
     return True
+
+
+def _is_unproven(engine: Engine, live: Json) -> bool:
+    is_updating = dig(live, "UpdateStatus.State") == "updating"
+    return is_updating and is_under_way(live, marking_lost(engine, engine.get("/tasks", service=live["ID"])))
 
 
 def _concealed(properties: Json) -> Json:
@@ -103,10 +117,10 @@ def _concealed(properties: Json) -> Json:
     return properties | {key: wrap_rpc_secret(properties[key]) for key in ("login", "tried") if properties.get(key)}
 
 
-def _sweep_after(engine: Engine, before: Json, properties: Json) -> None:
+def _sweep_after(engine: Engine, before: Json, owner: str) -> None:
     specs = [before["Spec"], before.get("PreviousSpec")]
     kinds = [kind for kind in REFERENCES if any(references(spec, kind) for spec in specs)]
-    sweep(engine, properties["swarm"]["owner"], kinds)
+    sweep(engine, owner, kinds)
 
 
 def following(inputs: Json, last: str) -> Json:

@@ -43,14 +43,14 @@ def _of_all(engine: Engine, names: Collection[str]) -> dict[str, Sighting]:
         listed = engine.get("/tasks", service=[it["ID"] for it in services]) if services else []
     except NotFound:  # one of them has just been removed
         return _of_all(engine, names)
-    for task in without_lost(engine, listed):
+    for task in marking_lost(engine, listed):
         tasks[task["ServiceID"]].append(task)
     return {it["Spec"]["Name"].lower(): Sighting(it, tasks[it["ID"]]) for it in services}
 
 
-def without_lost(engine: Engine, tasks: list[Json]) -> list[Json]:
-    """A task on a node that is down never reports that it has stopped."""
+def marking_lost(engine: Engine, tasks: list[Json]) -> list[Json]:
+    """A task on a node that is down never reports that it has stopped, and Swarm takes a day to call it orphaned."""
     if not any(map(rollout.is_stopping, tasks)):
         return tasks
     ready = {node["ID"] for node in engine.get("/nodes") if node["Status"]["State"] == "ready"}
-    return [task for task in tasks if not rollout.is_stopping(task) or task.get("NodeID") in ready]
+    return [rollout.as_lost(it) if rollout.is_stopping(it) and it.get("NodeID") not in ready else it for it in tasks]

@@ -11,9 +11,10 @@ from datetime import datetime
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json, dig
 from modelyard.providers import logs, rollout, scope, sightings
-from modelyard.providers.engine import Engine, Unreachable
+from modelyard.providers.engine import Engine, Refusal, Unreachable
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import Verdict
+from modelyard.providers.service import resume
 from modelyard.units import SECOND, format_duration
 
 _STUCK_FOR = 10  # seconds: long enough for another service of this run to give up its GPU
@@ -30,7 +31,7 @@ class Watch:
 
 
 async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | None:
-    """Returns what went wrong, or None. It never writes, so a task that is loading goes on past the deadline."""
+    """Returns what went wrong, or None. It stops nothing, so a task that is loading goes on past the deadline."""
     since, reported, quoted = watch.engine.now(), None, list[str]()
     started = moving_at = reached_at = logged_at = time.monotonic()
     verdict = Verdict("progressing", "no answer from the daemon")
@@ -45,7 +46,7 @@ async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | No
         moving_at = moving_at if verdict.state == "stuck" else now
         if verdict.state == "healthy":
             return None
-        if verdict.state == "failed" or now - moving_at > _STUCK_FOR:
+        if verdict.state in ("failed", "held") or now - moving_at > _STUCK_FOR:
             return await asyncio.to_thread(_explain, watch.engine, verdict.reason, verdict.task)
         if now - started > watch.timeout / SECOND:
             late = f"not ready after {format_duration(watch.timeout)} ({verdict.reason}). Nothing was stopped: "
@@ -77,13 +78,17 @@ async def _look(watch: Watch, since: datetime) -> Verdict:
         reason = f"Swarm rolled the update back. {scope.how_to_retry()}"
         return Verdict("failed", reason, rollout.rolled_back_task(service, tasks))
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
+    if verdict.state == "held" and watch.tried:
+        with contextlib.suppress(Refusal):  # Swarm has noted progress since, so look again
+            await asyncio.to_thread(resume, engine, service)
+        return Verdict("progressing", "going on without a node that is down")
     if verdict.state == "stuck" and await asyncio.to_thread(_is_any_task_stopping, engine):
         return Verdict("progressing", "waiting for an old task to stop")
     return verdict
 
 
 def _is_any_task_stopping(engine: Engine) -> bool:
-    return any(map(rollout.is_stopping, sightings.without_lost(engine, engine.get("/tasks"))))
+    return any(map(rollout.is_stopping, sightings.marking_lost(engine, engine.get("/tasks"))))
 
 
 def _explain(engine: Engine, reason: str, task: Json | None) -> str:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from modelyard.providers.rollout import judge
+from modelyard.providers.rollout import as_lost, judge
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TEMPLATE = {"ContainerSpec": {"Image": "app:1"}}
@@ -14,8 +14,9 @@ def task(state, seconds_ago, desired="running", slot=1, spec=TEMPLATE):
     return {"Spec": spec, "Slot": slot, "DesiredState": desired, "Status": status, "CreatedAt": at}
 
 
-def verdict(*tasks, replicas=1):
-    service = {"Spec": {"TaskTemplate": TEMPLATE, "Mode": {"Replicated": {"Replicas": replicas}}}}
+def verdict(*tasks, replicas=1, **update):
+    spec = {"Name": "app", "TaskTemplate": TEMPLATE, "Mode": {"Replicated": {"Replicas": replicas}}}
+    service = {"Spec": spec, "UpdateStatus": update}
     return judge(service, list(tasks), since=NOW - timedelta(seconds=60), now=NOW, attempts=1).state
 
 
@@ -41,3 +42,16 @@ def test_a_task_that_survived_a_change_of_placement_counts():
 
 def test_every_replica_must_be_up():
     assert verdict(task("running", 9), task("starting", 9, slot=2), replicas=2) == "progressing"
+
+
+def test_an_update_that_swarm_paused_fails_even_if_its_tasks_now_run():
+    tasks = [task("running", 9), task("running", 99, slot=2, spec={"ContainerSpec": {"Image": "app:0"}})]
+    assert verdict(*tasks, replicas=2, State="updating") == "progressing"
+    assert verdict(*tasks, replicas=2, State="paused") == "failed"
+
+
+def test_only_a_task_that_this_update_lost_before_it_ran_holds_it():
+    update = {"State": "updating", "StartedAt": (NOW - timedelta(seconds=40)).isoformat()}
+    lost = [as_lost(task(state, age, "shutdown")) for state, age in [("assigned", 30), ("running", 30), ("ready", 50)]]
+    assert [verdict(it, task("running", 9), **update) for it in lost] == ["held", "progressing", "progressing"]
+    assert verdict(lost[0], task("starting", 9), **update) == "progressing"

@@ -15,7 +15,7 @@ from modelyard.providers.engine import Engine
 from modelyard.providers.placement import is_active
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.secrecy import wrap_parts
-from modelyard.providers.sightings import without_lost
+from modelyard.providers.sightings import marking_lost
 from modelyard.providers.spec import ServiceSpec
 from modelyard.providers.wire import count_generic
 from modelyard.report import Change
@@ -30,7 +30,7 @@ class SwarmLook(Look):
         self._engine, self._stack = engine, stack
         self._services = {service["Spec"]["Name"]: service for service in engine.get("/services")}
         self._tasks, self._nodes = defaultdict[str, list[Json]](list), engine.get("/nodes")
-        for task in without_lost(engine, engine.get("/tasks")):
+        for task in marking_lost(engine, engine.get("/tasks")):
             self._tasks[task.get("ServiceID", "")].append(task)
         ours = {
             name: it
@@ -43,15 +43,17 @@ class SwarmLook(Look):
             holdings[service.release].append(name)
 
     def _running(self, name: str, service: Json) -> Running:
-        now, update_state = self._engine.now(), dig(service, "UpdateStatus.State") or ""
-        verdict = rollout.judge(service, self._tasks[service["ID"]], since=now - _RECENTLY, now=now, attempts=3)
+        now, tasks = self._engine.now(), self._tasks[service["ID"]]
+        verdict = rollout.judge(service, tasks, since=now - _RECENTLY, now=now, attempts=3)
         details = [verdict.reason, dig(verdict.task, "Status.Err")]
-        if update_state.startswith("rollback"):
+        if (dig(service, "UpdateStatus.State") or "").startswith("rollback"):
             details.append("its last update was rolled back")
-        health = Health(name, "failed" if verdict.state == "stuck" else verdict.state, "; ".join(filter(None, details)))
-        return Running(
-            labels_of(service).get(NAMESPACE, name), health, update_state in ("updating", "rollback_started")
+        health = Health(
+            name,
+            "failed" if verdict.state == "stuck" or verdict.state == "held" else verdict.state,
+            "; ".join(filter(None, details)),
         )
+        return Running(labels_of(service).get(NAMESPACE, name), health, rollout.is_under_way(service, tasks))
 
     def divergence(self, unit: Unit) -> Divergence:
         changes, drifted, rolled_back = [], set(), set()
