@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from modelyard.process import run
-from tests.live.harness import BUSYBOX, docker, edit, idle_service, inspect, tasks, until
+from tests.live.harness import BUSYBOX, QUICK, docker, edit, idle, idle_service, inspect, tasks, until
 from tests.live.hosts import Host
 from tests.live.relay import relay
 from tests.live.server import serving
@@ -140,9 +140,8 @@ def small_disk(folder):
     run("cp", "-a", f"{folder}.copy/.", folder)
 
     def fill():
-        for path in folder.glob(".pulumi/stacks/*/*.json*"):  # so that replacing one frees nothing
-            with suppress(FileNotFoundError):
-                (folder / f"kept-{uuid.uuid4()}").hardlink_to(path)
+        for path in folder.glob(".pulumi/stacks/*/*"):  # so that replacing one frees nothing
+            (folder / f"kept-{uuid.uuid4()}").hardlink_to(path)
         subprocess.run(["dd", "if=/dev/zero", f"of={folder}/ballast", "bs=4k"], capture_output=True)
         return folder / "ballast"
 
@@ -150,6 +149,13 @@ def small_disk(folder):
         yield fill
     finally:
         run("umount", "--lazy", folder)
+
+
+def while_halted(process, act):
+    process.send_signal(signal.SIGSTOP)
+    os.waitid(os.P_PID, process.pid, os.WSTOPPED)
+    act()
+    process.send_signal(signal.SIGCONT)
 
 
 def is_whole(path):
@@ -167,8 +173,9 @@ def test_a_full_disk_under_the_state(shop, site, tmp_path):
         assert "`pulumi cancel`" in site.modelyard("apply", status=1)
         site.pulumi("cancel", "--yes")
         with relay(tmp_path / "s", 4, delivers=True) as between:
-            between.strike = fill
-            assert "no space left on device" in site.up(fails=True, DOCKER_HOST=f"unix://{tmp_path}/s")
+            broken = site.start_up(environment={"DOCKER_HOST": f"unix://{tmp_path}/s"})
+            between.strike = lambda: while_halted(broken, fill)
+            assert "no space left on device" in site.finish(broken, fails=True)
         ballast.unlink()
         (state,) = site.folder.glob("state/.pulumi/stacks/*/*.json")
         Path(f"{state}.attrs").unlink()
@@ -213,15 +220,9 @@ def own_swarm(tmp_path_factory, monkeypatch):
                 monkeypatch.setenv("DOCKER_HOST", host.url)
                 docker("swarm", "init", "--advertise-addr", address)
             else:
-                docker(
-                    "--host",
-                    host.url,
-                    "swarm",
-                    "join",
-                    "--token",
-                    docker("swarm", "join-token", "-q", "worker"),
-                    made[0].address,
-                )
+                token = docker("swarm", "join-token", "--quiet", "worker")
+                docker("--host", host.url, "swarm", "join", "--token", token, made[0].address)
+                until(lambda: docker("node", "ls", "--format={{.Status}}").split() == ["Ready"] * len(made))
             return host
 
         yield add
@@ -243,13 +244,34 @@ def test_a_daemon_that_restarts_in_mid_run(shop, site, own_swarm, tmp_path):
     assert "PreviousSpec" not in inspect(f"{shop.name}_steady")
 
 
-def test_a_worker_that_is_lost(shop, site, own_swarm):
-    own_swarm("10.231.0.11")
+@pytest.mark.parametrize("has_tasks", [True, False])
+def test_a_worker_that_is_lost(shop, site, own_swarm, has_tasks):
+    own_swarm(f"10.231.0.{11 + has_tasks}")
     shop.deploy()
-    worker = own_swarm("10.231.0.12")
-    shop.release()
-    shop.converge()
-    assert docker("--host", worker.url, "ps", "--quiet")
+    worker = own_swarm(f"10.231.0.{13 + has_tasks}")
+    if has_tasks:
+        shop.release()
+        shop.converge()
+        assert docker("--host", worker.url, "ps", "--quiet")
     worker.ip(f"link set {worker.name} down")
     shop.release()
     shop.converge()
+
+
+def test_an_update_whose_first_task_went_to_a_lost_worker_is_finished_and_stays(program, own_swarm):
+    own_swarm("10.231.0.15")
+    undone_on_failure = {"update": QUICK | {"failureAction": "rollback"}}
+    program.declare(idle(**undone_on_failure), idle(replicas=3, **undone_on_failure)).up()
+    names, worker = (program.web, program.other), own_swarm("10.231.0.16")
+    worker.ip(f"link set {worker.name} down")
+    for name in names:  # before Swarm misses the worker, which is the emptier node
+        edit(name, "--force")
+
+    program.up()
+    assert all("modelyard.resumed" in inspect(name)["Spec"]["Labels"] for name in names)
+    assert [len(tasks(name)) for name in names] == [1 + 1 + 1, 3 + 1 + 3]  # old, lost and new
+
+    worker.ip(f"link set {worker.name} up")
+    until(lambda: "Assigned" not in docker("service", "ps", *names))
+    assert program.changes() == {}
+    assert [len(tasks(name)) for name in names] == [3, 7]
