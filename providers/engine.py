@@ -26,6 +26,10 @@ class NotFound(Refusal):
     pass
 
 
+class Outdated(Refusal):
+    """A service's version moves whenever Swarm notes progress, and a write that names an old one is refused."""
+
+
 class Unreachable(NoAnswer):
     def __init__(self, address: str, cause: BaseException) -> None:
         while deeper := cause.__cause__ or cause.__context__:
@@ -80,7 +84,8 @@ class Engine:
             return response
         is_json = response.headers.get("Content-Type") == "application/json"
         message = str(response.json()["message"] if is_json else response.text).split(" desc = ")[-1].strip()
-        raise (NotFound if response.status_code == 404 else Refusal)(message)
+        kind = NotFound if response.status_code == 404 else Outdated if "out of sequence" in message else Refusal
+        raise kind(message)
 
     def get(self, path: str, **filters: str | list[str]) -> Any:
         choices = {name: [value] if isinstance(value, str) else value for name, value in filters.items()}

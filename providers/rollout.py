@@ -48,8 +48,10 @@ def as_lost(task: Json) -> Json:
     return task | {"Status": task["Status"] | {"State": "orphaned", "LostWhile": task["Status"]["State"]}}
 
 
-def is_under_way(service: Json, tasks: list[Json]) -> bool:
-    return dig(service, "UpdateStatus.State") in _UNFINISHED and not _is_held(service, tasks)
+def is_unproven(service: Json, tasks: list[Json]) -> bool:
+    """An update that is held will never end, so there a new task that runs is proof enough."""
+    runs = any(task["Status"]["State"] == "running" and is_current(task, service) for task in tasks)
+    return dig(service, "UpdateStatus.State") in _UNFINISHED and not (runs and _is_held(service, tasks))
 
 
 def _is_held(service: Json, tasks: list[Json]) -> bool:
@@ -85,7 +87,7 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
     current = sorted((task for task in tasks if is_current(task, service)), key=_created_at)
     slots = _newest_in_each_slot(current, spec)
     wanted = len(slots) if spec.is_global else spec.replicas
-    if spec.is_global and not slots:
+    if spec.is_global and not slots and not _is_held(service, tasks):
         return Verdict("stuck", "no node meets its placement, so it has no task. Check the constraints and the nodes")
 
     monitor = timedelta(seconds=((spec.update and spec.update.monitor) or _DEFAULT_MONITOR) / SECOND)
@@ -110,7 +112,7 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
 def _halt(service: Json, tasks: list[Json]) -> Verdict | None:
     """Why an update whose tasks all run goes no further."""
     if _is_held(service, tasks):
-        return Verdict("held", "Swarm's update waits for a node that is down. The next run has it go on")
+        return Verdict("held", "Swarm's update waits for a node that is down. Bring that back, or deploy again")
     is_behind = any(task["DesiredState"] == "running" and not is_current(task, service) for task in tasks)
     if is_behind and dig(service, "UpdateStatus.State") == "paused":
         fix = f"To go on, run `docker service update {service['Spec']['Name']}`"

@@ -14,7 +14,7 @@ from modelyard.providers.cost import Cost
 from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.inputs import SETTINGS
 from modelyard.providers.record import digest_of, record_in
-from modelyard.providers.rollout import is_under_way, was_rolled_back
+from modelyard.providers.rollout import is_unproven, was_rolled_back
 from modelyard.providers.rules import LABEL_PREFIX
 from modelyard.providers.sightings import marking_lost
 from modelyard.providers.spec import from_form
@@ -73,10 +73,13 @@ def remove_service(engine: Engine, name: str, properties: Json) -> None:
         _sweep_after(engine, live, properties["swarm"]["owner"])
 
 
-def resume(engine: Engine, live: Json) -> None:
+def resume(engine: Engine, live: Json, tasks: list[Json]) -> None:
     """Only another spec ends Swarm's wait for a lost task, whose node's return would count as a failed update."""
     labels = labels_of(live) | {f"{LABEL_PREFIX}resumed": live["UpdateStatus"]["StartedAt"]}
-    engine.update("services", live, live["Spec"] | {"Labels": labels})
+    if is_unproven(live, tasks):
+        update.replace_unproven(engine, live, live["Spec"] | {"Labels": labels})
+    else:
+        engine.update("services", live, live["Spec"] | {"Labels": labels})
     _sweep_after(engine, live, labels[OWNER])
 
 
@@ -102,14 +105,14 @@ def _is_worth_sending(engine: Engine, change: update.Change, live: Json, wanted:
     if not change.differs and not (state and wanted.get("login") != state.get("login")):
         return False
     is_free = change.cost is Cost.FREE and change.spec["Mode"] == live["Spec"]["Mode"]
-    if is_free and _is_unproven(engine, live):
+    if is_free and _would_lose_its_rollback(engine, live):
         raise Refusal("an update is under way, and this change would cost it its rollback. Run this again afterwards")
     return True
 
 
-def _is_unproven(engine: Engine, live: Json) -> bool:
+def _would_lose_its_rollback(engine: Engine, live: Json) -> bool:
     is_updating = dig(live, "UpdateStatus.State") == "updating"
-    return is_updating and is_under_way(live, marking_lost(engine, engine.get("/tasks", service=live["ID"])))
+    return is_updating and is_unproven(live, marking_lost(engine, engine.get("/tasks", service=live["ID"])))
 
 
 def _concealed(properties: Json) -> Json:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,7 +12,7 @@ from modelyard.providers.base import OWNER, claim
 from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
 from modelyard.providers.drain import Drain, with_drain, without_drain
-from modelyard.providers.engine import Engine, Refusal
+from modelyard.providers.engine import Engine, Outdated, Refusal
 from modelyard.providers.record import RECORD, record_for, record_in
 from modelyard.providers.rules import LABEL_PREFIX, with_safe_defaults, without_safe_defaults
 from modelyard.providers.spec import ServiceSpec, from_engine, from_form, to_engine
@@ -108,22 +109,25 @@ def send(engine: Engine, change: Change, headers: dict[str, str]) -> None:
     if not live:
         engine.create("services", spec, headers)
         return
-    if change.cost.restarts and live.get("PreviousSpec") and dig(live, "UpdateStatus.State") in ("updating", "paused"):
-        # Otherwise the spec that is still unproven would become the one to roll back to.
-        engine.update("services", live, live["PreviousSpec"])
+    if change.cost.restarts and dig(live, "UpdateStatus.State") in ("updating", "paused"):
+        replace_unproven(engine, live, spec, headers)
+    else:
+        engine.update("services", live, spec, headers)
+
+
+def replace_unproven(engine: Engine, live: Json, spec: Json, headers: dict[str, str] | None = None) -> None:
+    """By way of the spec before it. Otherwise the unproven one would become the one to roll back to."""
+    if previous := live.get("PreviousSpec"):
+        engine.update("services", live, previous)
         retrying(lambda: engine.update("services", engine.get(f"/services/{live['ID']}"), spec, headers))
     else:
         engine.update("services", live, spec, headers)
 
 
 def retrying(attempt: Callable[[], T]) -> T:
-    """A service's version moves whenever Swarm notes progress, and a write that names an old one is refused."""
     for _ in range(_ATTEMPTS - 1):
-        try:
+        with suppress(Outdated):
             return attempt()
-        except Refusal as refusal:
-            if "out of sequence" not in str(refusal):
-                raise
     return attempt()
 
 

@@ -11,7 +11,7 @@ from datetime import datetime
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json, dig
 from modelyard.providers import logs, rollout, scope, sightings
-from modelyard.providers.engine import Engine, Refusal, Unreachable
+from modelyard.providers.engine import Engine, Outdated, Unreachable
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import Verdict
 from modelyard.providers.service import resume
@@ -79,8 +79,8 @@ async def _look(watch: Watch, since: datetime) -> Verdict:
         return Verdict("failed", reason, rollout.rolled_back_task(service, tasks))
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
     if verdict.state == "held" and watch.tried:
-        with contextlib.suppress(Refusal):  # Swarm has noted progress since, so look again
-            await asyncio.to_thread(resume, engine, service)
+        with contextlib.suppress(Outdated):
+            await asyncio.to_thread(resume, engine, service, tasks)
         return Verdict("progressing", "going on without a node that is down")
     if verdict.state == "stuck" and await asyncio.to_thread(_is_any_task_stopping, engine):
         return Verdict("progressing", "waiting for an old task to stop")
