@@ -251,9 +251,12 @@ class Controller:
         status = failure if error else "done"
         self.audit.end(run.number, status, None if status == "superseded" else error, "\n".join(run.output))
         self.outcomes[status] += 1
+        if status in ("done", "failed"):
+            self._learn_from(run, error)
+        # Last, so that whoever sees no run also sees what came of it.
         self.run, self._locked_until = None, time.time() + _LOCKED if status == "waiting" else 0
-        if status in ("superseded", "waiting"):
-            return
+
+    def _learn_from(self, run: Run, error: str | None) -> None:
         self._keep({name: it for name, it in self._requests.items() if run.work.requests.get(name) is not it})
         for name, own_error in schedule.outcomes(run.work, self.standings, error).items():
             if own_error:

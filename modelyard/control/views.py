@@ -63,7 +63,7 @@ def standing_of(controller: Controller, name: str) -> Standing:
 
 
 def application(controller: Controller, standing: Standing) -> Json:
-    unit, memory, run = standing.unit, controller.memory(standing.unit.name), controller.run
+    unit, run, memory = standing.unit, controller.run, controller.memory(standing.unit.name)
     return {
         "name": unit.name,
         "kind": _KINDS.get(unit.kind, "removed"),
