@@ -23,8 +23,12 @@ Events = list[automation.EngineEvent]
 _OURS = "pulumi-python:dynamic/swarm:"
 _ACTIONS: dict[str, Action] = {"create": "create", "update": "update", "replace": "update", "delete": "delete"}
 _BOOKKEEPING = ("__provider", "hashedName", "secretParts", "keyId", "adopt", "ignoreDrift")
-_AFTER_A_FULL_DISK = {
+_DAMAGED_STATE = {
     "unexpected end of JSON": "Pulumi's lock is empty, as a full disk leaves it. Make room, and run `pulumi cancel`.",
+    "failed to load checkpoint: EOF": (
+        "The file beside Pulumi's state is empty, as a kill or a full disk can leave it. "
+        "In the backend's .pulumi folder, delete stacks/PROJECT/STACK.json.attrs."
+    ),
     "failed to load checkpoint: place 1": (
         "Pulumi's state is cut short, as a full disk leaves it. Make room and, in the backend's .pulumi folder, copy "
         "the newest whole file under backups/PROJECT/STACK over stacks/PROJECT/STACK.json, and delete its .attrs."
@@ -69,7 +73,7 @@ def explained(stack: str, events: Events) -> Iterator[None]:
         errors = [message for _, severity, message in _messages(events) if severity == "error"]
         causes = [message for message in errors if not message.startswith(_NOISE)]
         said = str(error).rpartition("stderr: ")[2].strip().removeprefix("error: ")
-        said = next((advice for start, advice in _AFTER_A_FULL_DISK.items() if said.startswith(start)), said)
+        said = next((advice for start, advice in _DAMAGED_STATE.items() if said.startswith(start)), said)
         raise ModelyardError("\n".join(dict.fromkeys(causes)) or said) from None
 
 

@@ -22,7 +22,7 @@ class OnSwarm:
 
     def application(self, version: str, script: str = IDLE, **others: Any) -> Json:
         rollout = {
-            "update_config": {"monitor": "3s", "failure_action": "rollback"},
+            "update_config": {"failure_action": "rollback"},
             "rollback_config": {"monitor": "1s"},
         }
         main = {"image": BUSYBOX, "entrypoint": ["sh", "-c", script], "environment": {"VERSION": version}}

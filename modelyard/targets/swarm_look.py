@@ -53,7 +53,7 @@ class SwarmLook(Look):
             "failed" if verdict.state == "stuck" or verdict.state == "held" else verdict.state,
             "; ".join(filter(None, details)),
         )
-        return Running(labels_of(service).get(NAMESPACE, name), health, rollout.is_under_way(service, tasks))
+        return Running(labels_of(service).get(NAMESPACE, name), health, rollout.is_unproven(service, tasks))
 
     def divergence(self, unit: Unit) -> Divergence:
         changes, drifted, rolled_back = [], set(), set()

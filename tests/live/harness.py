@@ -1,9 +1,9 @@
 """Projects that are driven by the real `pulumi` command, and a view of the daemon that does not use our client."""
 
+import itertools
 import json
 import os
 import shutil
-import socket
 import ssl
 import subprocess
 import time
@@ -21,6 +21,8 @@ BUSYBOX = "localhost:5000/busybox:1"
 OTHER_ADDRESS = "10.231.0.2"
 with_other_daemon = pytest.mark.xdist_group("other-daemon")
 QUICK = {"monitor": "1s"}
+PATIENT = {"monitor": "5s"}  # for an update that is to fail: a busy machine is slow to report a crash
+_PORTS = itertools.count(20000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
 
 
 def until(condition, timeout=90):
@@ -83,8 +85,8 @@ def is_draining(container_id):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Never the same twice, and below those that the kernel hands out, so it stays free until it is bound."""
+    return next(_PORTS)
 
 
 def publish_image(reference, content, base=BUSYBOX):

@@ -16,12 +16,13 @@ def test_no_request_that_schemathesis_can_think_of_gets_a_fault_or_an_undeclared
         "[parameters]\n" + "".join(f'"path.{name}" = "{value}"\n' for name, value in known.items())
     )
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+    site.up()
     with serving(site, allowDeploy=True, automated=False) as server:
         # Its wrong passwords use up this address's guesses, which only a session outlasts.
         token = server.post("/api/login", json={"username": "ops", "password": PASSWORD}).json()["token"]
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.base_url}/api/openapi.json"]
         command += [f"--checks={checks}", "--seed=1", "--max-examples=25", "--phases=coverage,fuzzing", "--no-color"]
-        command += [f"--header=Authorization: Bearer {token}", "--exclude-path=/api/logout"]
+        command += [f"--header=Authorization: Bearer {token}", "--exclude-path=/api/logout", "--request-timeout=120"]
         result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert result.returncode == 0, result.stdout
         assert int(re.search(r"(\d+) generated", result.stdout)[1]) > 300

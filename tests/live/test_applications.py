@@ -7,6 +7,7 @@ import httpx
 
 from tests.live.harness import (
     BUSYBOX,
+    PATIENT,
     container,
     container_spec,
     docker,
@@ -307,7 +308,7 @@ def test_the_commands_show_heal_and_report_with_the_right_exit_status(site):
 
 
 def test_apply_retry_sends_a_spec_that_was_rolled_back(site, tmp_path):
-    deploy = {"update_config": {"monitor": "3s", "failure_action": "rollback"}}
+    deploy = {"update_config": PATIENT | {"failure_action": "rollback"}}
     name = site.add_application("shop", one(idle_service(deploy=deploy)))
     site.modelyard("apply")
     site.add_application("shop", one(idle_service(deploy=deploy, volumes=[f"{tmp_path}/late:/late"])), allow="all")

@@ -27,9 +27,8 @@ def drilled(root, files, **stack):
 
 def test_a_swarm_stack_is_rehearsed_and_its_target_is_not_touched(tmp_path):
     volume = {"driver_opts": {"type": "none", "o": "bind", "device": f"{tmp_path}/data"}}
-    quick = {"monitor": "2s"}
-    web = {"image": "shop:1", "secrets": ["token"], "deploy": {"update_config": quick | {"failure_action": "rollback"}}}
-    db = {"image": "postgres:17", "volumes": ["data:/data"], "networks": ["backup"], "deploy": {"update_config": quick}}
+    web = {"image": "shop:1", "secrets": ["token"], "deploy": {"update_config": {"failure_action": "rollback"}}}
+    db = {"image": "postgres:17", "volumes": ["data:/data"], "networks": ["backup"]}
     compose = {"services": {"web": web, "db": db}, "volumes": {"data": volume}, "secrets": {"token": {}}}
     shop = {"name": "drilled", "source": {"compose": "apps/shop.yml"}, "secrets": {"token": {"file": "token.key"}}}
     drills, notes = drilled(

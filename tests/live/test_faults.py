@@ -98,6 +98,9 @@ def test_a_run_that_is_killed_or_cut_off_at_a_write(shop, site, tmp_path, fault)
             assert "Traceback" not in broken.communicate(timeout=400)[0]
         assert between.has_struck
         if fault == "kill":
+            for path in site.folder.glob("state/.pulumi/stacks/*/*.attrs"):
+                if not is_whole(path):  # Pulumi writes it in place
+                    path.unlink()
             assert "`pulumi cancel`" in site.modelyard("apply", status=1)
             site.pulumi("cancel", "--yes")
         if moves:
@@ -126,7 +129,8 @@ def test_two_runs_at_once(shop, site):
     outputs = [process.communicate(timeout=400)[0] for process in both]
     refusals = [output for process, output in zip(both, outputs, strict=True) if process.returncode]
     assert refusals
-    assert all("the stack is currently locked" in output for output in refusals)
+    # If both back off, one may find the other's lock gone as it reads it.
+    assert all("the stack is currently locked" in output or "/locks/" in output for output in refusals)
     shop.converge()
     assert len(tasks(f"{shop.name}_web")) == 2
 
@@ -178,6 +182,8 @@ def test_a_full_disk_under_the_state(shop, site, tmp_path):
             assert "no space left on device" in site.finish(broken, fails=True)
         ballast.unlink()
         (state,) = site.folder.glob("state/.pulumi/stacks/*/*.json")
+        Path(f"{state}.attrs").write_text("")
+        assert "delete stacks/PROJECT/STACK.json.attrs" in site.modelyard("apply", status=1)
         Path(f"{state}.attrs").unlink()
         if not is_whole(state):  # Pulumi puts a checkpoint in place even if it could not write all of it
             assert "under backups/" in site.modelyard("apply", status=1)
@@ -193,6 +199,7 @@ def test_a_full_disk_under_the_database(shop, site, tmp_path):
     release()
     shop.deploy()
     with small_disk(tmp_path / "server/data") as fill, serving(site) as server:
+        until(lambda: "done" in [it["status"] for it in server.get_json("runs")["runs"] if it["action"] == "sync"])
         server.wait_for(shop.name, sync="synced", health="healthy", run=None)
         before, ballast = server.get_json("runs")["runs"], fill()
         edit(f"{shop.name}_web", "--label-add=edited=by-hand")
@@ -275,3 +282,16 @@ def test_an_update_whose_first_task_went_to_a_lost_worker_is_finished_and_stays(
     until(lambda: "Assigned" not in docker("service", "ps", *names))
     assert program.changes() == {}
     assert [len(tasks(name)) for name in names] == [3, 7]
+
+
+def test_an_update_that_was_lost_before_any_of_it_ran_can_still_be_rolled_back(program, own_swarm):
+    own_swarm("10.231.0.17")
+    program.declare(idle(replicas=2, restart={"condition": "none"})).up()
+    worker = own_swarm("10.231.0.18")
+    worker.ip(f"link set {worker.name} down")
+    edit(program.web, "--force")
+
+    program.up()
+    service = inspect(program.web)
+    assert "modelyard.resumed" in service["Spec"]["Labels"]
+    assert [service[which]["TaskTemplate"]["ForceUpdate"] for which in ("PreviousSpec", "Spec")] == [0, 1]

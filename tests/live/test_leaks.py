@@ -3,14 +3,14 @@
 import base64
 import os
 import secrets
+import subprocess
 import threading
-import time
 from collections import defaultdict
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from modelyard.process import run
-from tests.live.harness import QUICK, docker, edit, idle_service
+from tests.live.harness import PATIENT, docker, edit, idle_service
 from tests.live.server import PASSWORD, TOKEN, serving
 from tests.samples import write
 
@@ -34,6 +34,16 @@ def all_arguments():
         watcher.join()
 
 
+@contextmanager
+def docker_events_in(path):
+    """The daemon itself keeps only the last 256."""
+    with path.open("w") as file, subprocess.Popen(["docker", "events", "--format=json"], stdout=file) as process:
+        try:
+            yield
+        finally:
+            process.terminate()
+
+
 def everything_under(folder):
     return b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
 
@@ -44,7 +54,7 @@ def spellings(value):
 
 
 def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(site, tmp_path):
-    planted, started = defaultdict(lambda: secrets.token_hex(12)), int(time.time())
+    planted = defaultdict(lambda: secrets.token_hex(12))
 
     def plant(name):
         run("pulumi", "config", "set", "--secret", name, input=planted[name], cwd=site.folder)
@@ -52,7 +62,7 @@ def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(sit
 
     def release(script, token):
         web = idle_service(secrets=["token"], env_file="web.env", entrypoint=["sh", "-c", script])
-        web["deploy"] = {"update_config": QUICK | {"failure_action": "rollback"}}
+        web["deploy"] = {"update_config": PATIENT | {"failure_action": "rollback"}}
         compose = {"services": {"web": web}, "secrets": {"token": {}}}
         return site.add_application("shop", compose, secrets={"token": plant(token)}, syncPolicy={"automated": True})
 
@@ -66,7 +76,7 @@ def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(sit
     planted["hashKey"] = run("pulumi", "config", "get", "hashKey", cwd=site.folder).strip()
     site.environment["PULUMI_DEBUG_COMMANDS"] = "1"
 
-    with all_arguments() as arguments:
+    with all_arguments() as arguments, docker_events_in(tmp_path / "docker.json"):
         site.up("--diff", f"--event-log={tmp_path}/events.json")
         with site.client(planted["clientKey"]) as client:
             assert client.post("/v1/chat/completions", json={"model": "chat"}).is_success
@@ -90,7 +100,7 @@ def test_no_planted_secret_is_in_state_logs_events_the_database_or_arguments(sit
         "state": everything_under(site.folder / "state"),
         "output": site.transcript,
         "engine events": (tmp_path / "events.json").read_text(),
-        "Docker events": docker("events", f"--since={started}", f"--until={int(time.time())}", "--format=json"),
+        "Docker events": (tmp_path / "docker.json").read_text(),
         "the edge's logs": site.modelyard("logs", "edge"),
         "the daemon's log": Path(os.environ["MODELYARD_SANDBOX"], "dockerd.log").read_text(),
         "the server's log": (tmp_path / "server/log").read_text(),

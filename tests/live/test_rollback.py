@@ -2,6 +2,7 @@ import threading
 
 from modelyard.providers import engine, service
 from tests.live.harness import (
+    PATIENT,
     container,
     container_spec,
     docker,
@@ -15,7 +16,7 @@ from tests.live.harness import (
 )
 from tests.live.test_waiting import loading
 
-ROLLS_BACK = {"monitor": "3s", "failureAction": "rollback"}
+ROLLS_BACK = PATIENT | {"failureAction": "rollback"}
 GOOD = idle(update=ROLLS_BACK)
 BAD = running("echo bad flag --tpyo; exit 2", update=ROLLS_BACK)
 
@@ -104,7 +105,7 @@ def test_a_label_change_during_an_update_leaves_the_loading_task_and_its_rollbac
 
 def test_a_paused_update_fails_up(program):
     program.declare(idle()).up()
-    assert "Swarm paused the update" in program.declare(running("exit 2", update={"monitor": "3s"})).failure()
+    assert "Swarm paused the update" in program.declare(running("exit 2", update=PATIENT)).failure()
 
 
 def test_a_task_that_dies_after_the_monitor_window_fails_up(program):
