@@ -9,7 +9,7 @@ from modelyard.manifests.objects import annotation, condition, key_of
 from modelyard.plain import Json, dig
 from modelyard.providers.rollout import Verdict
 
-_WATCHED_FOR = timedelta(seconds=5)  # where no probe says that it works
+_WATCHED_FOR = timedelta(seconds=5)  # it may yet crash, and the nodes must first learn to send to it
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _NOT_FOR_WAITING = ("hostPath type check failed", "not found", "non-existent")
 
@@ -28,13 +28,8 @@ def statuses(pod: Json) -> list[Json]:
 
 def judge(cluster: Cluster, pod: Json, attempts: int, *, is_new: bool) -> Verdict:
     if is_ready(pod):
-        is_probed = any("readinessProbe" in it or "startupProbe" in it for it in pod["spec"]["containers"])
         since = datetime.fromisoformat(condition(pod, "Ready")["lastTransitionTime"])
-        return (
-            Verdict("healthy")
-            if is_probed or cluster.now() - since > _WATCHED_FOR
-            else Verdict("progressing", "watching it")
-        )
+        return Verdict("healthy") if cluster.now() - since > _WATCHED_FOR else Verdict("progressing", "watching it")
     for status in statuses(pod):
         reason = dig(status, "state.waiting.reason")
         is_down = reason in ("CrashLoopBackOff", "RunContainerError") or (
