@@ -13,6 +13,7 @@ _ENDED = ("complete", "failed", "rejected")  # by itself
 _ON_A_NODE = ("assigned", "accepted", "preparing", "ready", "starting", "running")
 _UNFINISHED = ("updating", "rollback_started")
 _DEFAULT_MONITOR = 5 * SECOND
+_TO_REACT = timedelta(seconds=5)
 _WORDS = {"preparing": "pulling the image", "starting": "waiting for its health check", "running": "watching it"}
 
 
@@ -34,6 +35,12 @@ def was_rolled_back(service: Json, tasks: list[Json], tried: str) -> bool:
         return False
     says_so = (dig(service, "UpdateStatus.State") or "").startswith("rollback") and not service.get("PreviousSpec")
     return says_so or rolled_back_task(service, tasks) is not None
+
+
+def awaits_its_rollback(service: Json, crashed: Json, now: datetime) -> bool:
+    """Swarm notes a crash first, and rolls back a moment later."""
+    policy, state = dig(service, "Spec.UpdateConfig.FailureAction"), dig(service, "UpdateStatus.State")
+    return (policy, state) == ("rollback", "updating") and now - _changed_at(crashed) < _TO_REACT
 
 
 def rolled_back_task(service: Json, tasks: list[Json]) -> Json | None:

@@ -78,6 +78,8 @@ async def _look(watch: Watch, since: datetime) -> Verdict:
         reason = f"Swarm rolled the update back. {scope.how_to_retry()}"
         return Verdict("failed", reason, rollout.rolled_back_task(service, tasks))
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
+    if verdict.state == "failed" and verdict.task and rollout.awaits_its_rollback(service, verdict.task, engine.now()):
+        return Verdict("progressing", "its task failed")
     if verdict.state == "held" and watch.tried:
         with contextlib.suppress(Outdated):
             await asyncio.to_thread(resume, engine, service, tasks)

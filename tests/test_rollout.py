@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime, timedelta
 
-from modelyard.providers.rollout import as_lost, judge
+from modelyard.providers.rollout import as_lost, awaits_its_rollback, judge
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 TEMPLATE = {"ContainerSpec": {"Image": "app:1"}}
@@ -55,3 +55,11 @@ def test_only_a_task_that_this_update_lost_before_it_ran_holds_it():
     lost = [as_lost(task(state, age, "shutdown")) for state, age in [("assigned", 30), ("running", 30), ("ready", 50)]]
     assert [verdict(it, task("running", 9), **update) for it in lost] == ["held", "progressing", "progressing"]
     assert verdict(lost[0], task("starting", 9), **update) == "progressing"
+
+
+def test_a_crash_in_an_update_gives_swarm_a_moment_to_roll_back():
+    def awaits(policy, age):
+        service = {"Spec": {"UpdateConfig": {"FailureAction": policy}}, "UpdateStatus": {"State": "updating"}}
+        return awaits_its_rollback(service, task("failed", age), NOW)
+
+    assert [awaits("rollback", 1), awaits("rollback", 6), awaits("continue", 1)] == [True, False, False]
