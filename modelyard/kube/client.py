@@ -20,6 +20,9 @@ MANAGER = "modelyard"  # of the fields that are declared, whether Pulumi writes 
 BY_HAND = "kubectl"  # Pulumi's provider takes these managers' fields over, and so removes what they added
 Objects = list[Json]
 
+# While a new kind's cache warms up, the server answers 429 and says when to ask again.
+_RETRIES = urllib3.Retry(connect=1, read=1, other=1, status=5)
+
 
 class Refused(ModelyardError):
     """The API server's own words."""
@@ -59,7 +62,7 @@ class Cluster:
         content, limit = None if body is None else json.dumps(body), urllib3.Timeout(connect=10, read=timeout)
         try:
             answer = self._pool.request(
-                method, url, body=content, headers=headers, timeout=limit, retries=1, preload_content=False
+                method, url, body=content, headers=headers, timeout=limit, retries=_RETRIES, preload_content=False
             )
             self._skew = (
                 parsedate_to_datetime(answer.headers["Date"]) - datetime.now(UTC)

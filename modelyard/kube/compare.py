@@ -127,7 +127,10 @@ def compare(
     except Refused as refusal:
         if isinstance(refusal, Forbidden):  # one who may only read goes by the digest
             return replace(untried, after=live if live and untried.was_sent else item.manifest, refusal=str(refusal))
-        return _another_way(cluster, untried, str(refusal))
+        found = _another_way(cluster, untried, str(refusal))
+        if found.refusal and live and tries > 1 and (newer := cluster.find(live)) != live:
+            return compare(cluster, item, newer, tries=tries - 1)  # an overwrite names the version that it replaces
+        return found
     if live and tries > 1 and after["metadata"].get("resourceVersion") != live["metadata"]["resourceVersion"]:
         return compare(cluster, item, cluster.find(live), tries=tries - 1)  # a controller has written to it meanwhile
     if not item.is_patch and (pruned := without_additions(after)) != after:

@@ -1,6 +1,7 @@
 """What one pod is doing, and its own account of a failure."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from modelyard.errors import ModelyardError
@@ -105,11 +106,10 @@ def log_lines(cluster: Cluster, pod: Json, timeout: float | None, **query: objec
 def last_lines(cluster: Cluster, pod: Json, count: int) -> list[str]:
     """Where a container has crashed and runs again, those of the run that crashed."""
     has_crashed = any(it["restartCount"] and dig(it, "state.running") and not it["ready"] for it in statuses(pod))
-    try:
-        return [
-            line
-            for line in log_lines(cluster, pod, 10, tailLines=count, previous=has_crashed and count > 1)
-            if line.strip()
-        ]
-    except ModelyardError:  # it has not started, or its node is away
-        return []
+    # The kubelet restarts a container at once, so the run that crashed may by now be the other one.
+    for previous in (has_crashed, not has_crashed) if count > 1 else (False,):
+        with suppress(ModelyardError):  # it has not started, or its node is away
+            lines = [line for line in log_lines(cluster, pod, 10, tailLines=count, previous=previous) if line.strip()]
+            if lines and not lines[0].startswith("unable to retrieve container logs"):
+                return lines
+    return []

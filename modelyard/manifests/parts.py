@@ -12,7 +12,7 @@ from modelyard.plan import logins
 from modelyard.providers.rules import VISIBLE_DEVICES
 
 USER = 65534  # nobody, whom most images know by name
-HANDOVER = 3  # seconds for every node to stop sending to a pod that is on its way out
+HANDOVER = 5  # seconds for every node to stop sending to a pod that is on its way out
 LINGER = {"preStop": {"sleep": {"seconds": HANDOVER}}}
 SMALL = {"requests": {"cpu": "10m", "memory": "64Mi"}}
 SURGE: Json = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}

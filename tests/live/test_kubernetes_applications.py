@@ -1,6 +1,9 @@
 import pytest
 import yaml
 
+from modelyard.kube.client import connect
+from modelyard.kube.compare import compare
+from modelyard.manifests.bundle import Item
 from modelyard.sandbox.stage import OnKubernetes
 from tests import charts
 from tests.live.cluster import apply, get, kubectl, needs_a_cluster
@@ -61,13 +64,11 @@ def test_three_kinds_of_source_with_a_route_a_secret_and_the_models(site):
     until(lambda: page() == "first-password")
     assert get("configmap", chart, "-n", chart)["data"] == {"colour": "blue", "namespace": chart}
     assert "prod-settings-" in kubectl("get", "configmaps", "-n", overlaid)
-    request = f"GET /v1/models HTTP/1.0\\r\\nHost: {site.name}-edge\\r\\nx-api-key: the-key\\r\\n\\r\\n"
     address = kubectl(
         "exec", "-n", web, "deployment/main", "--", "nslookup", "-type=a", f"{site.name}-edge.{web}.svc.cluster.local"
     ).split()[-1]
-    assert '"chat"' in kubectl(
-        "exec", "-n", web, "deployment/main", "--", "sh", "-c", f"(printf '{request}'; sleep 1) | nc {address} 80"
-    )
+    ask = ["wget", "-qO-", f"--header=Host: {site.name}-edge", "--header=x-api-key: the-key"]
+    assert '"chat"' in kubectl("exec", "-n", web, "deployment/main", "--", *ask, f"http://{address}/v1/models")
     site.up("--expect-no-changes")
 
     site.secret("db", "second-password")
@@ -181,6 +182,7 @@ def test_changes_that_kubernetes_cannot_merge(site):
     site.modelyard("apply", "--retry")
 
     kubectl("set", "env", "-n", app, "deployment/main", "TOKEN=typed")
+    kubectl("rollout", "status", "-n", app, "deployment/main")
     main["spec"]["strategy"] = {"type": "Recreate"}
     declare()
     assert site.modelyard("diff", "--json", status=2)["restarts"] == [f"{app}/main"]
@@ -198,3 +200,17 @@ def test_changes_that_kubernetes_cannot_merge(site):
     declare()
     assert "--cascade=orphan" in site.failure()
     assert get("statefulset", "store", "-n", app)
+
+
+def test_a_write_by_someone_else_during_a_comparison_is_no_refusal(site):
+    main = deployment("1")
+    main["metadata"]["namespace"], main["spec"]["replicas"] = site.name, 0
+    kubectl("create", "namespace", site.name)
+    apply(main)
+    outdated = until(lambda: (live := get("deployment", "main", "-n", site.name))["status"] and live)
+    kubectl("annotate", "-n", site.name, "deployment/main", "note=later")
+    main["spec"]["strategy"] = {"type": "Recreate"}
+
+    found = compare(connect(None), Item(main), outdated)
+
+    assert (found.refusal, found.is_overwritten) == (None, True)
