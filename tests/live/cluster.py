@@ -33,8 +33,8 @@ def apply(*objects, flags=()):
 def install_crds(*names):
     files = [f"--filename={next(CRDS.glob(f'{name}.*'))}" for name in names]
     kubectl("apply", "--server-side", *files)
-    states = "--output=custom-columns=:.status.conditions[*].type"
-    until(lambda: kubectl("get", states, *files).count("Established") == len(files))
+    states = '--output=custom-columns=:.status.conditions[?(@.type=="Established")].status'
+    until(lambda: kubectl("get", states, *files).count("True") == len(files))
 
 
 def set_status(namespace, name, **status):

@@ -21,7 +21,7 @@ BUSYBOX = "localhost:5000/busybox:1"
 OTHER_ADDRESS = "10.231.0.2"
 with_other_daemon = pytest.mark.xdist_group("other-daemon")
 QUICK = {"monitor": "1s"}
-PATIENT = {"monitor": "5s"}  # for an update that is to fail: a busy machine is slow to report a crash
+PATIENT = {"monitor": "5s"}  # for a task that is to fail: a busy machine is slow to report a crash
 _PORTS = itertools.count(20000 + 500 * int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")))
 
 
@@ -76,7 +76,7 @@ def idle_service(**settings):
 
 
 def running(script, **spec):
-    return idle(command=["sh", "-c", script], **spec)
+    return idle(command=["sh", "-c", script], update=PATIENT) | spec
 
 
 def is_draining(container_id):
@@ -91,7 +91,7 @@ def free_port():
 
 def publish_image(reference, content, base=BUSYBOX):
     """Pushes a new image under the reference, and leaves no copy on the daemon."""
-    docker("build", "--quiet", "--tag", reference, "-", input=f"FROM {base}\nLABEL content={content}\n")
+    docker("build", "--quiet", "--tag", reference, "-", input=f"FROM {base}\nLABEL content={content} of={reference}\n")
     docker("push", "--quiet", reference)
     docker("image", "rm", reference)
 

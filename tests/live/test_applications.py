@@ -21,7 +21,8 @@ from tests.live.harness import (
 from tests.samples import commit, write
 
 CRASHES = idle_service(
-    entrypoint=["sh", "-c", "echo no database; exit 1"], deploy={"restart_policy": {"condition": "none"}}
+    entrypoint=["sh", "-c", "echo no database; exit 1"],
+    deploy={"restart_policy": {"condition": "none"}, "update_config": PATIENT},
 )
 
 
@@ -352,10 +353,10 @@ def test_an_application_is_routed_and_calls_the_models_only_through_the_gate(sit
     page = until(lambda: (r := site.client().get("/hostname", headers={"Host": route["host"]})).is_success and r)
     assert page.text.strip() == container(f"{name}_web")
 
-    def call(host, key):
+    def call(host, key, timeout=60):
         script = f"""import http.client as h
 try:
-    c = h.HTTPConnection({host!r}, timeout=3)
+    c = h.HTTPConnection({host!r}, timeout={timeout})
     c.request('POST', '/v1/chat/completions', '{{"model": "chat"}}', {{'x-api-key': {key!r}}})
     print(c.getresponse().status)
 except OSError:
@@ -364,7 +365,7 @@ except OSError:
 
     address = docker("inspect", "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", container(model))
     assert [call(f"{site.name}-edge", key) for key in ("webui-key", "wrong")] == ["200", "401"]
-    assert [call(f"{host}:8000", "") for host in (model, address, site.gate)] == ["unreachable"] * 3
+    assert [call(f"{host}:8000", "", 3) for host in (model, address, site.gate)] == ["unreachable"] * 3
 
 
 def test_traefik_labels_work_once_discovery_gives_the_edge_the_socket(site):

@@ -187,6 +187,7 @@ def test_no_request_is_lost_and_nothing_restarts_while_the_edge_changes(site):
         site.add_model("slow", loading=True)
         adding = site.start_up()
         until(lambda: len(tasks(site.gate)) == 3 and inspect(site.gate)["UpdateStatus"]["State"] == "completed")
+        until(lambda: len(container(site.gate).split()) == 1, timeout=200)
         openai, anthropic = ask(client, "slow"), ask(client, "slow", MESSAGES)
         (site.weights / "slow/loading").unlink()
         site.finish(adding)

@@ -3,6 +3,7 @@ import threading
 from modelyard.providers import engine, service
 from tests.live.harness import (
     PATIENT,
+    QUICK,
     container,
     container_spec,
     docker,
@@ -108,16 +109,17 @@ def test_a_paused_update_fails_up(program):
     assert "Swarm paused the update" in program.declare(running("exit 2", update=PATIENT)).failure()
 
 
-def test_a_task_that_dies_after_the_monitor_window_fails_up(program):
+def test_a_task_that_dies_after_the_monitor_window_fails_up(program, tmp_path):
     """Pitfall 10: Swarm calls this update complete."""
     program.declare(idle()).up()
-    program.declare(
-        running("sleep 3; exit 6", update={"monitor": "1s"}, restart={"condition": "none"}), wait=False
-    ).up()
-    until(lambda: update_state(program.web) == "completed" and not container(program.web))
+    script, mounts = "until test -e /signals/die; do sleep 0.1; done; exit 6", {"/signals": {"source": str(tmp_path)}}
+    doomed = running(script, update=QUICK, restart={"condition": "none"}, mounts=mounts)
+    program.declare(doomed, wait=False).up()
+    until(lambda: update_state(program.web) == "completed")
+    (tmp_path / "die").touch()
+    until(lambda: "Failed" in docker("service", "ps", program.web))
 
-    declared = running("sleep 3; exit 6", update={"monitor": "1s"}, restart={"condition": "none"})
-    assert "non-zero exit (6)" in program.declare(declared).failure()
+    assert "non-zero exit (6)" in program.declare(doomed).failure()
 
 
 def test_a_write_that_races_another_is_tried_again(program, monkeypatch):

@@ -14,6 +14,10 @@ def leftovers(folder):
     return list(folder.glob("modelyard-*")), os.fsencode(folder) in commands
 
 
+def has_a_cgroup(box):
+    return any(box.name in folders for _, folders, _ in os.walk("/sys/fs/cgroup"))
+
+
 @pytest.mark.parametrize(
     ("source", "flags"),
     [(wheel, []), pytest.param(git_url, ["--kubernetes"], marks=needs_a_cluster)],
@@ -41,10 +45,10 @@ def test_a_terminated_sandbox_cleans_up_and_reports_the_signal(tmp_path_factory)
     )
     box = Path(sandbox.stdout.readline().strip())
     assert leftovers(folder) == ([box], True)
-    assert list(Path("/sys/fs/cgroup").glob(f"**/{box.name}"))
+    assert has_a_cgroup(box)
 
     sandbox.terminate()
 
     assert sandbox.wait() == 143
     assert leftovers(folder) == ([], False)
-    assert not list(Path("/sys/fs/cgroup").glob(f"**/{box.name}"))
+    assert not has_a_cgroup(box)

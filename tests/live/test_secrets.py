@@ -91,6 +91,7 @@ def test_secret_parts_of_a_spec_stay_hidden_through_rollback_and_hand_edits(prog
 
     program.declare(idle(replicas=0)).up("--diff")
     docker("service", "rollback", "--detach", program.web)
+    until(lambda: update_state(program.web) == "rollback_completed")
     edit(program.web, "--env-add=BY_HAND=hand-secret", "--entrypoint=serve --key hand-secret")
     program.pulumi("refresh", "--yes", "--diff")
     diff = program.pulumi("preview", "--diff")

@@ -164,6 +164,7 @@ def test_the_console_takes_a_model_from_the_catalog_and_rolls_it_back(site):
             page.get_by_label("Why").fill("<b>Because</b>")
             page.get_by_role("button", name="Commit and deploy").click()
             expect(page.locator("blockquote")).to_have_text("<b>Because</b>")
+            until(lambda: server.get_json("releases")["releases"])
             page.goto("/models/tiny")
 
         page.get_by_role("link", name="Catalog", exact=True).click()

@@ -139,7 +139,7 @@ def test_an_unhealthy_server_is_not_drained(program):
     edit(program.web, "--replicas=0")
     until(lambda: is_draining(old))
     docker("exec", old, "touch", "/sick")
-    docker("wait", old, timeout=120)
+    until(lambda: not container(program.web))
 
 
 def without_its_layer(reference):
@@ -232,13 +232,14 @@ def test_llama_cpp_from_a_catalog_and_a_hub(site):
         assert "hf-secret" not in site.transcript + site.stored_text() + docker("service", "inspect", service)
 
     endless = {"model": "chat", "prompt": "Once", "stream": True, "ignore_eos": True, "max_tokens": 2000}
+    ending = subprocess.Popen(["docker", "wait", old], stdout=subprocess.PIPE, text=True)
     with site.client("key") as client, client.stream("POST", "/v1/completions", json=endless) as response:
         events = (json.loads(line[6:]) for line in response.iter_lines() if line)
         next(events)
         edit(service, "--replicas=0")
         assert any(is_draining(old) for _ in events)
         assert [next(events)["choices"][0]["finish_reason"] for _ in range(150)] == [None] * 150
-    assert docker("wait", old) == "0"
+    assert ending.communicate()[0] == "0\n"
 
 
 def test_llama_cpp_has_the_flags_and_short_forms_that_modelyard_uses():

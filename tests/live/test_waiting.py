@@ -1,5 +1,6 @@
 import os
 import signal
+from functools import partial
 
 import pytest
 
@@ -115,7 +116,10 @@ def test_an_interrupt_frees_the_lock_and_the_next_up_resumes_with_the_same_task(
 
 def test_progress_is_logged_only_when_it_changes(program, tmp_path):
     waiting = program.declare(loading(tmp_path)).start_up()
-    until(lambda: container(program.web))
-    until(lambda: docker("inspect", "--format={{len .State.Health.Log}}", container(program.web)) != "0")
+    next(line for line in waiting.stdout if "waiting for its health check" in line)
+    probes = partial(docker, "inspect", "--format={{range .State.Health.Log}}{{json .End}} {{end}}")
+    seen = set(probes(container(program.web)).split())
+    until(lambda: len(set(probes(container(program.web)).split()) - seen) == 5)  # a second, and so several looks
     (tmp_path / "ready").touch()
-    assert program.finish(waiting).count("waiting for its health check") == 1
+    assert "waiting for its health check" not in waiting.stdout.read()
+    program.finish(waiting)
