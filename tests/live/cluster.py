@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from modelyard.gates import condition
 from modelyard.sandbox import kubernetes
 from tests.live.harness import Site, until
 from tests.samples import REPOSITORY, write
@@ -33,8 +34,12 @@ def apply(*objects, flags=()):
 def install_crds(*names):
     files = [f"--filename={next(CRDS.glob(f'{name}.*'))}" for name in names]
     kubectl("apply", "--server-side", *files)
-    states = '--output=custom-columns=:.status.conditions[?(@.type=="Established")].status'
-    until(lambda: kubectl("get", states, *files).count("True") == len(files))
+
+    def are_established():
+        found = json.loads(kubectl("get", "--output=json", *files))
+        return all(condition(it, "Established").get("status") == "True" for it in found.get("items", [found]))
+
+    until(are_established)
 
 
 def set_status(namespace, name, **status):
