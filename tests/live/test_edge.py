@@ -186,8 +186,8 @@ def test_no_request_is_lost_and_nothing_restarts_while_the_edge_changes(site):
 
         site.add_model("slow", loading=True)
         adding = site.start_up()
-        until(lambda: len(tasks(site.gate)) == 3 and inspect(site.gate)["UpdateStatus"]["State"] == "completed")
-        until(lambda: len(container(site.gate).split()) == 1, timeout=200)
+        until(lambda: client.get("/v1/models/slow").is_success, timeout=200)
+        until(lambda: len(container(site.gate).split()) == 1, timeout=200)  # the old gate knows no such model
         openai, anthropic = ask(client, "slow"), ask(client, "slow", MESSAGES)
         (site.weights / "slow/loading").unlink()
         site.finish(adding)
@@ -197,7 +197,7 @@ def test_no_request_is_lost_and_nothing_restarts_while_the_edge_changes(site):
         assert list(filter(None, stream.iter_lines())) == ["data: first", "data: last"]
 
     assert set(statuses) == {200}
-    assert [(response.status_code, response.headers["Retry-After"]) for response in (openai, anthropic)] == [
+    assert [(response.status_code, response.headers.get("Retry-After")) for response in (openai, anthropic)] == [
         (503, "15")
     ] * 2
     assert openai.json()["error"]["code"] == "model_not_ready"
