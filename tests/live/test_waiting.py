@@ -117,9 +117,10 @@ def test_an_interrupt_frees_the_lock_and_the_next_up_resumes_with_the_same_task(
 def test_progress_is_logged_only_when_it_changes(program, tmp_path):
     waiting = program.declare(loading(tmp_path)).start_up()
     next(line for line in waiting.stdout if "waiting for its health check" in line)
-    probes = partial(docker, "inspect", "--format={{range .State.Health.Log}}{{json .End}} {{end}}")
-    seen = set(probes(container(program.web)).split())
-    until(lambda: len(set(probes(container(program.web)).split()) - seen) == 5)  # a second, and so several looks
+    task = until(lambda: container(program.web))
+    probes = partial(docker, "inspect", "--format={{range .State.Health.Log}}{{json .End}} {{end}}", task)
+    seen = set(probes().split())
+    until(lambda: len(set(probes().split()) - seen) == 5)  # a second, and so several looks
     (tmp_path / "ready").touch()
     assert "waiting for its health check" not in waiting.stdout.read()
     program.finish(waiting)
