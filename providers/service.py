@@ -76,10 +76,11 @@ def remove_service(engine: Engine, name: str, properties: Json) -> None:
 def resume(engine: Engine, live: Json, tasks: list[Json]) -> None:
     """Only another spec ends Swarm's wait for a lost task, whose node's return would count as a failed update."""
     labels = labels_of(live) | {f"{LABEL_PREFIX}resumed": live["UpdateStatus"]["StartedAt"]}
+    spec = live["Spec"] | {"Labels": labels}
     if is_unproven(live, tasks):
-        update.replace_unproven(engine, live, live["Spec"] | {"Labels": labels})
+        update.replace_unproven(engine, live, spec)
     else:
-        engine.update("services", live, live["Spec"] | {"Labels": labels})
+        engine.update("services", live, spec)
     _sweep_after(engine, live, labels[OWNER])
 
 
