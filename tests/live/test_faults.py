@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import uuid
@@ -130,7 +131,7 @@ def test_two_runs_at_once(shop, site):
     refusals = [output for process, output in zip(both, outputs, strict=True) if process.returncode]
     assert refusals
     # If both back off, one may find the other's lock gone as it reads it.
-    assert all("the stack is currently locked" in output or "/locks/" in output for output in refusals)
+    assert all(re.search(r"the stack is currently locked|/locks/.*code=NotFound", output) for output in refusals)
     shop.converge()
     assert len(tasks(f"{shop.name}_web")) == 2
 
