@@ -7,6 +7,7 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import Field
 
 from modelyard.control import metrics, views
+from modelyard.control.logs import log_lines
 from modelyard.control.views import Missing
 from modelyard.control.web import context
 from modelyard.control.web.access import Denied
@@ -293,7 +294,7 @@ def logs(
     tail: Annotated[int, Query(ge=0, le=5000)] = 100,
     follow: bool = False,
 ) -> StreamingResponse:
-    return StreamingResponse(views.log_lines(server.controller, name, service, tail, follow), media_type="text/plain")
+    return StreamingResponse(log_lines(server.controller, name, service, tail, follow), media_type="text/plain")
 
 
 @router.post("/api/refresh", status_code=202)

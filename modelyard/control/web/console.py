@@ -12,6 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from modelyard.commands.planning import parse_overrides
 from modelyard.control import views
+from modelyard.control.logs import log_lines
 from modelyard.control.web import context
 from modelyard.control.web.access import Caller, Denied
 from modelyard.control.web.api import Number
@@ -82,7 +83,7 @@ def overview(server: Server, caller: Viewer) -> Response:
 def application(server: Server, caller: Viewer, name: str) -> Response:
     controller = server.controller
     found = views.application(controller, views.standing_of(controller, name))
-    log = "".join(views.log_lines(controller, name, None, 20, follow=False)) if len(found["services"]) <= 10 else None
+    log = "".join(log_lines(controller, name, None, 20, follow=False)) if len(found["services"]) <= 10 else None
     progress = found["run"] and views.run(controller, found["run"])["output"]
     return page(
         "application", server, caller, it=found, log=log, progress=progress, runs=controller.audit.runs(10, name)
@@ -105,9 +106,7 @@ def _model_page(server: Parts, caller: Caller, name: str, **trial: Any) -> Respo
     log = ""
     with suppress(views.Missing):  # the loop has yet to see a model that was just committed
         log = "".join(
-            views.log_lines(
-                controller, views.desired_of(controller).file.names.models, found["service"], 30, follow=False
-            )
+            log_lines(controller, views.desired_of(controller).file.names.models, found["service"], 30, follow=False)
         )
     return page(
         "model", server, caller, it=found, revisions=revisions, log=log, **{"prompt": "", "answer": None} | trial

@@ -1,0 +1,43 @@
+"""The logs that the API and the console show."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+
+from modelyard.control.controller import Controller
+from modelyard.control.views import Missing, standing_of
+from modelyard.errors import ModelyardError, suggest
+
+_followers = threading.Semaphore(16)
+
+
+def log_lines(controller: Controller, name: str, service: str | None, tail: int, follow: bool) -> Iterator[str]:
+    """Of a unit's services, or of one of them. Only one can be followed."""
+    every, look = [it.name for it in standing_of(controller, name).services], controller.look
+    if (
+        not (names := [it for it in every if service in (None, it, it.partition("_")[2], it.partition("/")[2])])
+        and service
+    ):
+        raise Missing(f"{name} has no service '{service}'. {suggest(service, every)}")
+    live = [it for it in names if look and it in look.running]
+    if follow and len(live) != 1:
+        raise ModelyardError(f"Name the service to follow: {', '.join(names) or 'none is running'}.")
+
+    def lines() -> Iterator[str]:
+        for found in live:
+            with suppress(ModelyardError):
+                for line in look.log_lines(found, tail, 600 if follow else None) if look else ():
+                    yield (f"{found} | " if len(live) > 1 else "") + f"{controller.redacted(line)}\n"
+
+    return _within_the_limit(lines()) if follow else lines()
+
+
+def _within_the_limit(lines: Iterator[str]) -> Iterator[str]:
+    """Each holds one of the threads that also serve the pages."""
+    if not _followers.acquire(blocking=False):
+        yield "Too many logs are being followed. Try again later.\n"
+        return
+    try:
+        yield from lines
+    finally:
+        _followers.release()
