@@ -28,6 +28,7 @@ class Watch:
     tried: str | None  # the digest that the service must have, if it is the program's
     timeout: int
     attempts: int
+    may_write: bool = True  # False for a service that the run does not target: its wait only reports
 
 
 async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | None:
@@ -80,7 +81,7 @@ async def _look(watch: Watch, since: datetime) -> Verdict:
     verdict = rollout.judge(service, tasks, since=since, now=engine.now(), attempts=watch.attempts)
     if verdict.state == "failed" and verdict.task and rollout.awaits_its_rollback(service, verdict.task, engine.now()):
         return Verdict("progressing", "its task failed")
-    if verdict.state == "held" and watch.tried:
+    if verdict.state == "held" and watch.tried and watch.may_write:
         with contextlib.suppress(Outdated):
             await asyncio.to_thread(resume, engine, service, tasks)
         return Verdict("progressing", "going on without a node that is down")
