@@ -25,7 +25,7 @@ LAYERS = """
     history release report
     providers
     checkout jsonfile node validation yamledit
-    process yamltree
+    atomic process yamltree
     cache cards charts differences distributions errors gates plain tables units
 """
 HEIGHTS = {name: height for height, line in enumerate(reversed(LAYERS.splitlines())) for name in line.split()}

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from modelyard import project, yamledit
+from modelyard.atomic import write_file
 from modelyard.catalog.files import is_url
 from modelyard.catalog.lookup import BUILT_IN
 from modelyard.checkout import as_text
@@ -89,8 +90,5 @@ def save(draft: StackFile) -> bool:
     """Returns whether that changed the file."""
     if not draft.draft or draft.path.read_bytes() == draft.draft:
         return False
-    try:
-        draft.path.write_bytes(draft.draft)
-    except OSError as error:
-        raise ModelyardError(f"{draft.path}: cannot be written: {error.strerror}.") from None
+    write_file(draft.path, draft.draft)
     return True
