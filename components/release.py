@@ -61,7 +61,8 @@ class ReleaseComponent(pulumi.ComponentResource):
     def declare_service(self, name: str, **changes: Any) -> Service:
         service = self.release.services[name]
         networks = [self.networks[network] for network in service.spec.networks if network in self.networks]
-        opts = pulumi.ResourceOptions(self, [*networks, *self._after], protect=service.protect or None)
+        is_protected = service.protect or self._is_protected
+        opts = pulumi.ResourceOptions(self, [*networks, *self._after], protect=is_protected or None)
         options: dict[str, Any] = {"timeout": service.timeout, "attempts": service.attempts, **self._service_options}
         form, drain = self.form(service) | changes, service.drain.model_dump() if service.drain else None
         self.services[name] = Service(name, form, swarm=self.swarm, drain=drain, opts=opts, **options)

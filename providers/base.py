@@ -1,6 +1,5 @@
 """What the providers share: finding the right Swarm, knowing what is ours, and failing in one line."""
 
-import os
 import sys
 import threading
 from abc import ABC, abstractmethod
@@ -12,11 +11,11 @@ from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
-from modelyard.providers import scope
+from modelyard.providers import hand_over, scope
 from modelyard.providers.engine import Engine, Refusal, connect
-from modelyard.providers.rules import LABEL_PREFIX
+from modelyard.providers.rules import OWNER as OWNER
+from modelyard.providers.scope import is_switched_on as is_switched_on
 
-OWNER = f"{LABEL_PREFIX}owner"
 NAMESPACE = "com.docker.stack.namespace"
 HOW_TO_REBUILD = (
     "Point at that one or, to build the stack anew on this one, run `modelyard apply --rebuild` "
@@ -40,10 +39,6 @@ def is_same_swarm(engine: Engine, state: Json) -> bool:
             f"but this stack was deployed to Swarm {state['cluster']}. {HOW_TO_REBUILD}"
         )
     return bool(state["cluster"] == engine.cluster)
-
-
-def is_switched_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true")
 
 
 def labels_of(live: Json) -> dict[str, str]:
@@ -115,6 +110,7 @@ class SwarmProvider(dynamic.ResourceProvider, ABC):
     def _write(self, wanted: Json, state: Json) -> Json:
         with self._one_line_errors(wanted):
             engine = engine_for(wanted)
+            hand_over.check_once(engine, wanted["swarm"]["owner"])
             state = state if state and is_same_swarm(engine, state) else {}
             written = self.write(engine, wanted | {"engineId": state.get("engineId")}, state)
             _written.add((engine.cluster, self.noun, wanted["name"]))
@@ -134,6 +130,7 @@ class SwarmProvider(dynamic.ResourceProvider, ABC):
     def delete(self, _id: str, _props: Json) -> None:
         with self._one_line_errors(_props):
             engine = engine_for(_props)
+            hand_over.check_once(engine, _props["swarm"]["owner"])  # `pulumi destroy` does not run the program
             # A resource that moves to another parent is created, which takes the object over, and then deleted.
             if is_same_swarm(engine, _props) and (engine.cluster, self.noun, _id) not in _written:
                 self.remove(engine, _props)

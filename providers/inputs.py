@@ -14,7 +14,7 @@ from modelyard.providers.swarm import Swarm
 from modelyard.validation import Mistake, describe, mistakes_in
 
 # The inputs beside the spec.
-SETTINGS = ("name", "swarm", "resolveImage", "login", "adopt", "ignoreDrift", "drain", "choosesOrder")
+SETTINGS = ("name", "swarm", "resolveImage", "login", "adopt", "ignoreDrift", "drain", "choosesOrder", "protect")
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,7 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
         options = {
             "adopt": adopt,
             "ignoreDrift": ignore_drift,
+            "protect": opts and opts.protect,
             "drain": drain and Drain.model_validate(drain).model_dump(),
         }
         resolved = asyncio.create_task(inputs.resolve(name, spec, swarm, options | {"choosesOrder": chooses_order}))

@@ -7,9 +7,9 @@ Each service depends on the roster, which frees those first.
 from pulumi import dynamic
 
 from modelyard.plain import Json
-from modelyard.providers import companions, scope
+from modelyard.providers import companions, protection, scope
 from modelyard.providers.base import NAMESPACE, OWNER, SwarmProvider, is_ours, labels_of
-from modelyard.providers.engine import Engine, Refusal
+from modelyard.providers.engine import Engine
 from modelyard.providers.service import remove_service
 
 
@@ -27,7 +27,7 @@ class RosterProvider(SwarmProvider):
         with self._one_line_errors(news):
             for name, is_protected in _olds.get("services", {}).items():
                 if is_protected and name not in news["services"]:
-                    raise Refusal(f"{name} is protected. To remove it, first deploy it without `protect`")
+                    raise protection.refusal(name)
         return dynamic.CheckResult(news, [])
 
     def write(self, engine: Engine, wanted: Json, state: Json) -> Json:
@@ -48,7 +48,7 @@ class RosterProvider(SwarmProvider):
         for live in engine.get("/services", label=label):
             name, stack = live["Spec"]["Name"], labels_of(live).get(NAMESPACE)
             if stack == state["name"] and is_ours(live, state):
-                listed.setdefault(name, False)
+                listed.setdefault(name, protection.is_protected(live))
             elif stack and name not in listed and stack not in state.get("stacks", []):
                 unexpected[name] = stack
         found = {"services": listed, "unexpected": unexpected or None}

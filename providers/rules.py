@@ -8,6 +8,7 @@ from modelyard.validation import Mistake
 VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 RESOURCE_PREFIX = "DOCKER_RESOURCE_"
 LABEL_PREFIX = "modelyard."
+OWNER = f"{LABEL_PREFIX}owner"
 MAX_SERVICE_NAME = 63
 
 

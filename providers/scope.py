@@ -28,6 +28,10 @@ def current() -> Scope | None:
     return Scope(**json.loads(Path(path).read_bytes())) if (path := os.environ.get(SCOPE)) else None
 
 
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("1", "true")
+
+
 def heals(name: str) -> bool:
     return (scope := current()) is not None and name in scope.heals
 

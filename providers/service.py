@@ -7,7 +7,7 @@ from pulumi import dynamic
 from pulumi.runtime.rpc import wrap_rpc_secret
 
 from modelyard.plain import Json, dig
-from modelyard.providers import images, overlap, secrecy, update
+from modelyard.providers import images, overlap, protection, secrecy, update
 from modelyard.providers.base import OWNER, SwarmProvider, engine_for, find_ours, is_switched_on, labels_of
 from modelyard.providers.content import REFERENCES, references, sweep
 from modelyard.providers.cost import Cost
@@ -61,6 +61,7 @@ class ServiceProvider(SwarmProvider):
         settings = _concealed({key: state[key] for key in SETTINGS if key in state})
         inputs = settings | secrecy.wrap_parts(form, record.secret_parts(form), wrap_rpc_secret)
         inputs |= {"secretParts": record.secret or None, "keyId": record.key or None}
+        inputs["protect"] = protection.is_protected(live) or None
         return dynamic.ReadResult(state["name"], outputs, inputs)
 
     def remove(self, engine: Engine, state: Json) -> None:
@@ -69,6 +70,7 @@ class ServiceProvider(SwarmProvider):
 
 def remove_service(engine: Engine, name: str, properties: Json) -> None:
     if live := find_ours(engine, "services", name, properties):
+        protection.check_removable(live)
         engine.send("DELETE", f"/services/{live['ID']}")
         _sweep_after(engine, live, properties["swarm"]["owner"])
 

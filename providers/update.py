@@ -13,6 +13,7 @@ from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
 from modelyard.providers.drain import Drain, with_drain, without_drain
 from modelyard.providers.engine import Engine, Outdated, Refusal
+from modelyard.providers.protection import PROTECT
 from modelyard.providers.record import RECORD, record_for, record_in
 from modelyard.providers.rules import LABEL_PREFIX, with_safe_defaults, without_safe_defaults
 from modelyard.providers.spec import ServiceSpec, from_engine, from_form, to_engine
@@ -90,6 +91,8 @@ def _spec_to_run(engine: Engine, inputs: Json, before: ServiceSpec | None) -> Se
     record = record_for(wanted, image, inputs.get("secretParts", []))
     record = record.model_copy(update={"key": inputs.get("keyId", ""), "lacks_void": lacks_void})
     labels = wanted.labels | {OWNER: inputs["swarm"]["owner"], RECORD: record.model_dump_json(exclude_defaults=True)}
+    if inputs.get("protect"):
+        labels[PROTECT] = "true"
     return (as_it_runs if lacks_void else spec).model_copy(update={"labels": labels})
 
 

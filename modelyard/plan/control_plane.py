@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from modelyard.errors import ModelyardError
+from modelyard.providers import hand_over
 from modelyard.providers.endpoint import OVERRIDE
 from modelyard.release import Release
 from modelyard.stackfile.control_plane import ControlPlane, Service
@@ -16,7 +17,7 @@ from modelyard.templating.chart import built_in
 from modelyard.validation import Mistake
 
 PORT = 8080
-STATE_LABEL, OWN_STATE = "pulumi.backend", "file:///data/state"
+STATE_LABEL, OWN_STATE = hand_over.STATE_LABEL, hand_over.OWN_STATE
 _PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
 
 
@@ -61,10 +62,7 @@ def release(names: Names, settings: ControlPlane, secrets: Secrets) -> Release:
 
 
 def handed_over(names: Names) -> ModelyardError:
-    return ModelyardError(
-        f"The stack's state is now with its control plane, {names.server}. Push to Git, or run `modelyard sync`. "
-        "To deploy from here all the same, run `MODELYARD_TAKE_OVER=1 pulumi up`."
-    )
+    return hand_over.refusal(names.server)
 
 
 def _passphrase(secrets: Secrets) -> bytes | None:

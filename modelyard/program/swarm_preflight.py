@@ -9,10 +9,20 @@ import pulumi
 
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
-from modelyard.plan import allow, control_plane, provenance, route_labels
+from modelyard.plan import allow, provenance, route_labels
 from modelyard.plan.stack import Plan
-from modelyard.providers import capacity, companions, inputs, overlap, ownership, placement, scope, update
-from modelyard.providers.base import NAMESPACE, is_switched_on, labels_of, owner_of
+from modelyard.providers import (
+    capacity,
+    companions,
+    hand_over,
+    inputs,
+    overlap,
+    ownership,
+    placement,
+    protection,
+    update,
+)
+from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.engine import Engine, Refusal, connect
 from modelyard.providers.scope import Scope
 from modelyard.providers.spec import from_engine
@@ -97,7 +107,8 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
     except Refusal as refusal:
         raise ModelyardError(f"Service {refusal}.") from None
 
-    _check_one_state(target, names)
+    if not pulumi.runtime.is_dry_run():
+        hand_over.check(target.engine, target.swarm.properties()["owner"])
     planned = {name: service.spec for release in plan.releases for name, service in release.services.items()}
     dropped = target.dropped(stack, plan)
     nodes, tasks = target.engine.get("/nodes"), target.engine.running_tasks()
@@ -108,7 +119,7 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
         reasons = overbooked | (await _unfit_newcomers(target, release, adopt) if dropped else {})
         return [f"Service {name}: {reasons[name]}." for name in release.services if name in reasons]
 
-    if found := [*_rewritten_entries(target, plan), *await obstacles(plan.models)]:
+    if found := [*_protected(target, dropped), *_rewritten_entries(target, plan), *await obstacles(plan.models)]:
         raise ModelsRefused("\n".join(found))
     staying = [service for name, service in target.services.items() if name not in dropped and name not in planned]
     for app in stack.applications:
@@ -121,22 +132,15 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
 
 def _check_one_volume(plan: Plan[Release], names: Names, nodes: list[Json]) -> None:
     server = plan.control and plan.control.services.get(names.server)
-    if server and control_plane.STATE_LABEL in server.spec.labels and len(placement.hosts(server.spec, nodes)) > 1:
+    if server and hand_over.STATE_LABEL in server.spec.labels and len(placement.hosts(server.spec, nodes)) > 1:
         raise ModelyardError(
             "The control plane could move between managers, and would leave its state behind. "
             "Name one, as in `placement: [node.hostname == NAME]`, or give it a `backend`."
         )
 
 
-def _check_one_state(target: Target, names: Names) -> None:
-    """Once a control plane runs with the state on its volume, any other copy is out of date."""
-    if scope.current() or pulumi.runtime.is_dry_run() or is_switched_on("MODELYARD_TAKE_OVER"):
-        return
-    server = target.ours.get(names.server)
-    has_state = server and labels_of(server).get(control_plane.STATE_LABEL) == control_plane.OWN_STATE
-    tasks = target.engine.running_tasks(service=server["ID"]) if server and has_state else []
-    if any(task["Status"]["State"] == "running" for task in tasks):
-        raise control_plane.handed_over(names)
+def _protected(target: Target, dropped: set[str]) -> list[str]:
+    return [f"{protection.refusal(name)}." for name in sorted(dropped) if protection.is_protected(target.ours[name])]
 
 
 def _rewritten_entries(target: Target, plan: Plan[Release]) -> Iterator[str]:
