@@ -14,6 +14,11 @@ from modelyard.errors import ModelyardError
 from modelyard.process import run
 from modelyard.yamltree import Node
 
+BRANCHES = "refs/heads/"
+_COMMIT_ID = r"[0-9a-fA-F]{40}"
+# Where Git looks for a short name. See gitrevisions(7).
+_SHORT_NAME_RULES = ("refs/{}", "refs/heads/{}", "refs/tags/{}", "refs/remotes/{}", "refs/remotes/{}/HEAD")
+
 
 @dataclass(frozen=True)
 class Checkout:
@@ -80,7 +85,7 @@ def as_text(content: bytes, name: str) -> str:
 @contextmanager
 def mirror_of(url: str) -> Iterator[Path]:
     with locked("repository", url) as mirror:
-        if not (mirror / "HEAD").exists():
+        if not ((mirror / "HEAD").exists() and (mirror / "objects").exists()):  # a full disk can leave only one
             run("git", "init", "--quiet", "--bare", mirror)
         for left_by_a_kill in [*mirror.glob("*.lock"), *mirror.glob("refs/**/*.lock")]:
             left_by_a_kill.unlink()
@@ -95,8 +100,10 @@ def ancestors(url: str, commit: str) -> list[str]:
 
 def fetch(url: str, revision: str) -> Checkout:
     """Uses the user's own `git`, with its credentials. A whole commit id that is cached needs no network."""
+    if re.fullmatch(r"(FETCH_)?HEAD", revision):  # it would be the mirror's own, and not the repository's
+        raise ModelyardError(f"{url}: '{revision}' is not followed. Name a branch, a tag or a commit.")
     with mirror_of(url) as mirror:
-        if not (re.fullmatch(r"[0-9a-f]{40}", revision) and commit_of(mirror, revision)):
+        if not (re.fullmatch(_COMMIT_ID, revision) and commit_of(mirror, revision)):
             try:
                 git(
                     mirror,
@@ -110,7 +117,13 @@ def fetch(url: str, revision: str) -> Checkout:
                 )
             except ModelyardError as error:
                 raise ModelyardError(f"{url} cannot be fetched. Check that `git clone` works on it. {error}") from None
-        if not (commit := commit_of(mirror, revision)):
+        try:
+            commit = commit_of(mirror, revision)
+        except ModelyardError as error:
+            raise ModelyardError(f"{url}: {error}") from None
+        if not commit and revision.startswith(BRANCHES):
+            raise ModelyardError(f"{url} has no branch '{revision.removeprefix(BRANCHES)}'. Push it, or name another.")
+        if not commit:
             raise ModelyardError(f"{url} has no revision '{revision}'. Name a branch, a tag or a commit.")
         folder = cached("commit", commit, lambda target: export(mirror, commit, target))
         os.utime(folder)
@@ -118,6 +131,37 @@ def fetch(url: str, revision: str) -> Checkout:
 
 
 def commit_of(repository: Path, revision: str) -> str | None:
+    """Return the commit that a revision names, or None. A name that has two meanings is refused.
+
+    Git by itself prefers a tag, so whoever may push tags could stand in for a protected branch or a commit.
+    A whole commit id, and a full name such as refs/heads/main, mean only themselves.
+    """
+    name = re.split(r"[~^]|@\{", revision)[0]  # without the ancestor, as in main~2
+    if name.startswith("refs/"):
+        if not _existing_refs(repository, [name]):
+            return None
+    elif not re.fullmatch(_COMMIT_ID, name):
+        _refuse_ambiguous(repository, name)
+    return _resolve(repository, revision)
+
+
+def _refuse_ambiguous(repository: Path, name: str) -> None:
+    meanings = _existing_refs(repository, [pattern.format(name) for pattern in _SHORT_NAME_RULES])
+    if meanings and re.fullmatch(r"[0-9a-fA-F]{4,39}", name):
+        objects = git(repository, "rev-parse", f"--disambiguate={name}").split()
+        commits = [found for found in objects if _resolve(repository, found) == found]
+        # A tag that is named after the very commit that it points to hides nothing.
+        meanings += [commit for commit in commits if commit != _resolve(repository, meanings[0])]
+    if len(meanings) > 1:
+        raise ModelyardError(f"'{name}' is ambiguous: it names {' and '.join(meanings)}. Write one of those in full.")
+
+
+def _existing_refs(repository: Path, names: list[str]) -> list[str]:
+    listed = git(repository, "for-each-ref", "--format=%(refname)", *names).splitlines()
+    return [name for name in names if name in listed]
+
+
+def _resolve(repository: Path, revision: str) -> str | None:
     try:
         return git(repository, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}").strip()
     except ModelyardError:

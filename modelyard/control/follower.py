@@ -47,10 +47,11 @@ class Follower:
 
     def poll(self) -> None:
         repository, problems = self._setup.repository, list[str]()
-        self.head = self._head_of(repository.url, repository.branch, self._setup.settings.interval, problems)
+        branch = checkout.BRANCHES + repository.branch  # in full, so that a tag of the same name is never taken for it
+        self.head = self._head_of(repository.url, branch, self._setup.settings.interval, problems)
         last_good = self.desired.commit if self.desired else self._audit.mark("commit")
         earlier = [last_good] if last_good else checkout.ancestors(repository.url, self.head) if self.head else []
-        self._asked = {(repository.url, repository.branch)}
+        self._asked = {(repository.url, branch)}
         for commit in dict.fromkeys(filter(None, [self.head, *earlier])):
             try:
                 self._take(commit, problems)

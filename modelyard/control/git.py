@@ -61,9 +61,14 @@ def commit(setup: Setup, parent: str, path: str, content: bytes, author: str, me
         receiver = (
             ["--receive-pack=git -c receive.denyCurrentBranch=updateInstead receive-pack"] if setup.is_local else []
         )
+        # Only a pattern is matched exactly. Git would take refs/heads/main for a tag of that name too.
+        outgoing = f"refs/outgoing/{made}"
+        git("update-ref", f"{outgoing}/{branch}", made)
         try:
-            git("push", "--quiet", *receiver, "--", repository.url, f"{made}:refs/heads/{branch}")
+            git("push", "--quiet", *receiver, "--", repository.url, f"{outgoing}/*:refs/heads/*")
         except ModelyardError as error:
             fix = "Check that the server may write there, that the branch has not moved, and that no file is edited"
             raise ModelyardError(f"The change could not be pushed to {branch}. {fix}. {error}") from None
+        finally:
+            git("update-ref", "-d", f"{outgoing}/{branch}")
     return made, branch

@@ -91,16 +91,12 @@ def _check_credentials(settings: Service, secrets: Secrets) -> None:
 
 def _repository_here() -> Repository:
     try:
-        found = run(
-            "git",
-            "rev-parse",
-            "--show-toplevel",
-            "--abbrev-ref",
-            "HEAD",
-            "--show-prefix",
-            cwd=project.find_root(Path.cwd()),
-        )
+        root = project.find_root(Path.cwd())
+        found = run("git", "rev-parse", "--show-toplevel", "HEAD", "--show-prefix", cwd=root)
+        branch = run("git", "branch", "--show-current", cwd=root).strip()
     except ModelyardError as error:
         raise ModelyardError(f"Set `repository`, or run this in a project that is committed to Git. {error}") from None
-    top, branch, *inside = found.splitlines()
+    if not branch:
+        raise ModelyardError(f"{root} is on no branch, so there is none to follow. Check one out, or set `repository`.")
+    top, _, *inside = found.splitlines()
     return Repository(url=top, branch=branch, path="".join(inside) or ".")
