@@ -8,9 +8,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from modelyard.errors import ModelyardError
+
 
 def _root() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "modelyard"
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        fix = "Free some space there, or set XDG_CACHE_HOME to another folder"
+        raise ModelyardError(f"The cache {_root()} cannot be written: {error.strerror}. {fix}.") from None
 
 
 @contextmanager
@@ -18,8 +29,10 @@ def locked(what: str, recipe: object) -> Iterator[Path]:
     """The place in the cache for this recipe, for one process at a time. It may not exist yet."""
     root = _root()
     folder = root / f"{what}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:12]}"
-    root.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with (root / f"{folder.name}.lock").open("w") as lock:
+    with _explaining_failure():
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        lock = (root / f"{folder.name}.lock").open("w")
+    with lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield folder
 
@@ -31,9 +44,11 @@ def cached(what: str, recipe: object, build: Callable[[Path], None]) -> Path:
         if not (done.exists() and folder.exists()):
             done.unlink(missing_ok=True)
             shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
+            with _explaining_failure():
+                folder.mkdir()
             build(folder)
-            done.touch()
+            with _explaining_failure():
+                done.touch()
         return folder
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from modelyard import yamltree
+from modelyard.atomic import write_files
 from modelyard.errors import ModelyardError
 from modelyard.process import require_pulumi, run
 from modelyard.stackfile.schema import Stack
@@ -73,10 +74,10 @@ def _write_files(folder: Path, stack: str, backend: str | None) -> None:
     }
     for workflow in Path(__file__).with_name("workflows").iterdir():
         files[f".github/workflows/{stack}-{workflow.name}"] = workflow.read_text().replace("__STACK__", stack)
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        if not (folder / name).exists():
-            (folder / name).write_text(content)
+    missing = {folder / name: content for name, content in files.items() if not (folder / name).exists()}
+    for path in missing:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_files(missing)
     # Plain `pulumi` then finds this installation. In a fresh clone, it builds .venv from requirements.txt.
     if _is_in_venv() and not os.path.lexists(folder / ".venv"):
         (folder / ".venv").symlink_to(sys.prefix)

@@ -25,8 +25,8 @@ LAYERS = """
     history release report
     providers
     checkout jsonfile node validation yamledit
-    atomic process yamltree
-    cache cards charts differences distributions errors gates plain tables units
+    atomic cache process yamltree
+    cards charts differences distributions errors gates plain tables units
 """
 HEIGHTS = {name: height for height, line in enumerate(reversed(LAYERS.splitlines())) for name in line.split()}
 

@@ -8,9 +8,14 @@ from pathlib import Path
 import httpx
 
 from modelyard import yamltree
+from modelyard.atomic import write_file
 from modelyard.cache import locked
 from modelyard.errors import ModelyardError
 from modelyard.yamltree import Node
+
+
+class Forbidden(ModelyardError):
+    """A catalog's server refuses a file of which there is no cached copy."""
 
 
 def is_url(location: str) -> bool:
@@ -50,23 +55,35 @@ class Files:
 
 
 def _download(url: str) -> bytes | None:
-    """The last answer is kept, so that a catalog which is down holds up no other change to a stack."""
+    """Fetch a file, or return None if the server has none.
+
+    The last answer is kept, so that a catalog which is down or refuses us holds up no other change to a stack.
+    An empty copy records that the server answered and gave no file.
+    """
     with locked("catalog", url) as copy:
+        kept = copy.read_bytes() if copy.exists() else None
         try:
             content = _get(url)
         except (httpx.HTTPError, httpx.InvalidURL) as error:
-            if not copy.exists():
+            is_forbidden = isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 403
+            if is_forbidden and not kept:
+                write_file(copy, b"")
+                raise Forbidden(
+                    f"{url}: the server answers 403 Forbidden. Check the address, and that this machine may read it."
+                ) from None
+            if kept is None:
                 cause = str(error).splitlines()[0] if str(error) else "it timed out"
                 raise ModelyardError(f"{url}: cannot be fetched: {cause}. Check the address.") from None
-            return copy.read_bytes() or None
-        copy.write_bytes(content)
+            return kept or None
+        if content != kept:
+            write_file(copy, content)
         return content or None
 
 
 def _get(url: str) -> bytes:
     with httpx.stream("GET", url, follow_redirects=True, timeout=15) as response:
         content = b""
-        for chunk in [] if response.status_code in (403, 404) else response.raise_for_status().iter_bytes():
+        for chunk in [] if response.status_code == 404 else response.raise_for_status().iter_bytes():
             if len(content := content + chunk) > yamltree.MAX_BYTES:
                 break
         return content

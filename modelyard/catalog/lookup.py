@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
+from modelyard.atomic import write_file
 from modelyard.catalog import swiss
-from modelyard.catalog.files import Files, digest_of, is_url
+from modelyard.catalog.files import Files, Forbidden, digest_of, is_url
 from modelyard.catalog.schema import Entry
 from modelyard.errors import ModelyardError, suggest
 from modelyard.stackfile.site import Site
@@ -46,8 +47,14 @@ def open_catalog(location: str, root: Path) -> Catalog:
         raise ModelyardError(f"The catalog {location} is not a folder. Check the path, or give a URL.")
     listed: dict[str, str | None] = dict.fromkeys(_entry_files(folder) if files.folder else [])
     parts = [swiss.from_index(files, swiss.index_of_checkout(files))]
+    refusals: list[Forbidden] = []
     for name in ("index.json", "index-v2.json"):
-        index = files.yaml(name) if files.read(name) else None
+        try:
+            index = files.yaml(name) if files.read(name) else None
+        except Forbidden as refusal:
+            # A bucket that may not be listed answers 403 for a file that it lacks, so the other index may be there.
+            refusals.append(refusal)
+            continue
         if index and str(index.find(["apiVersion"]).value).startswith("catalog.swiss/"):
             parts.append(swiss.from_index(files, index.plain()))
         elif index:
@@ -57,6 +64,8 @@ def open_catalog(location: str, root: Path) -> Catalog:
     models: dict[str, swiss.Versions] = {}
     for name, versions in (pair for part in parts for pair in part.items()):
         models[name] = models.get(name, {}) | versions
+    if not models and refusals:
+        raise refusals[0]
     if not models:
         raise ModelyardError(f"The catalog {location} has no index.json and no NAME@VERSION.yaml. Check where it is.")
     return Catalog(location, models)
@@ -104,5 +113,5 @@ def write_index(folder: Path) -> int:
     if not (names := _entry_files(folder)):
         raise ModelyardError(f"{folder}: is a swiss catalog. Build its index with swiss's own tools.")
     digests = {name: digest_of((folder / name).read_bytes().replace(b"\r\n", b"\n")) for name in names}
-    (folder / "index.json").write_text(json.dumps({"apiVersion": _FORMAT, "files": digests}, indent=2) + "\n")
+    write_file(folder / "index.json", json.dumps({"apiVersion": _FORMAT, "files": digests}, indent=2) + "\n")
     return len(names)

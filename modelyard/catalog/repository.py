@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from modelyard.atomic import write_file
 from modelyard.cache import cached
 from modelyard.catalog.schema import COMMIT
 from modelyard.errors import ModelyardError
@@ -44,7 +45,7 @@ def config_and_size(hub: Hub, repository: str, revision: str, patterns: list[str
         files = select(hub.listing(repository, revision), patterns)
         size = sum(file.size or 0 for file in files if file.path.endswith((".safetensors", ".gguf")))
         config, _ = hub.document(hub.url_of(repository, revision, "config.json"))
-        (folder / "facts.json").write_text(json.dumps([config, size]))
+        write_file(folder / "facts.json", json.dumps([config, size]))
 
     folder = cached("hub", (hub.endpoint, repository, revision, patterns), ask)
     config, size = json.loads((folder / "facts.json").read_text())

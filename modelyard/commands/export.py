@@ -1,14 +1,16 @@
 """`export gitops`: stacks as a repository for Argo CD."""
 
 import json
-import shutil
+import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import yaml
 
 from modelyard import project
+from modelyard.atomic import write_files
 from modelyard.cluster import argocd
 from modelyard.cluster.export import Export, files
 from modelyard.errors import ModelyardError
@@ -42,7 +44,7 @@ def gitops(root: Path, names: Sequence[str], folder: Path) -> list[str]:
     exports, notes = zip(
         *(_export(project.load(root, name), folder) for name in sorted({*names, *earlier})), strict=True
     )
-    contents = files(exports)
+    contents = {folder / name: _as_file(content) for name, content in files(exports).items()}
     present = [path for name in _FOLDERS for path in (folder / name).rglob("*") if path.is_file()]
     try:
         if foreign := [
@@ -51,15 +53,29 @@ def gitops(root: Path, names: Sequence[str], folder: Path) -> list[str]:
             raise ModelyardError(
                 f"{foreign[0]}: is not from an export, and would be lost. Move it, or choose another folder."
             )
-        for name in _FOLDERS:
-            shutil.rmtree(folder / name, ignore_errors=True)
-        for name, content in contents.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            plain = json.loads(json.dumps(content))
-            (folder / name).write_text(_HEADER + yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=120))
+        for path in contents:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        write_files(contents)
+        # Only now, since Argo CD would prune whatever an export that failed had removed.
+        for path in set(present) - contents.keys():
+            path.unlink()
     except OSError as error:
         raise ModelyardError(f"{error.filename}: cannot be written: {error.strerror}. Choose another folder.") from None
+    finally:
+        _remove_empty_folders(folder)
     return [note for found in notes for note in found]
+
+
+def _as_file(content: object) -> str:
+    plain = json.loads(json.dumps(content))
+    return _HEADER + yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=120)
+
+
+def _remove_empty_folders(folder: Path) -> None:
+    for name in _FOLDERS:
+        for inner, _, _ in os.walk(folder / name, topdown=False):
+            with suppress(OSError):  # it is not empty
+                Path(inner).rmdir()
 
 
 def _export(file: StackFile, folder: Path) -> tuple[Export, list[str]]:
