@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from modelyard.errors import ModelyardError
 from modelyard.plain import Json
 
 MAX_OUTPUT = 200_000  # characters, from its end
@@ -27,22 +28,27 @@ _MIGRATIONS = [
 _SUMMARY = 'id, action, actor, subjects, "commit", note, status, error, started, ended'
 
 
+class NotStored(ModelyardError):
+    """The database could not take something that must outlast a restart."""
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 class Audit:
     def __init__(self, path: Path, keep: int) -> None:
-        self._keep, self._lock, self.was_damaged = keep, threading.Lock(), False
+        self._path, self._keep, self._lock = path, keep, threading.Lock()
+        self._unstored: set[str] = set()  # the marks that are newer in memory than on disk
         try:
-            self._database = _opened(path)
-        except sqlite3.DatabaseError as error:
-            logging.warning("%s cannot be read (%s). It is kept as .damaged.", path, error)
-            self.was_damaged = True
-            for part in path.parent.glob(f"{path.name}*"):
-                part.replace(part.with_name(f"{path.stem}.damaged{part.name.removeprefix(path.name)}"))
-            self._database = _opened(path)
-        self._marks = {row["key"]: json.loads(row["value"]) for row in self._query("SELECT * FROM marks")}
+            self._database, self._marks = _opened_or_replaced(path)
+        except (sqlite3.Error, OSError) as error:
+            raise ModelyardError(
+                f"{path}: cannot be opened: {error}. It says which units are paused, so the server does not start "
+                "without it. Make room on its disk, or correct its permissions."
+            ) from None
+        # The alert is a new database's first entry, so a start that ends before it leaves it to the next one.
+        self.was_damaged = path.with_suffix(".damaged").exists() and not self.runs(1)
         self._query("UPDATE runs SET status = 'interrupted', ended = ? WHERE ended IS NULL", now())
 
     def _query(self, statement: str, *values: object) -> list[Json]:
@@ -99,19 +105,55 @@ class Audit:
         return self._marks.get(key)
 
     def set_mark(self, key: str, value: Any) -> None:
-        if self._marks.get(key) != value:
+        """Set a mark at once. If the disk is full, a later call stores it."""
+        with self._lock:
+            if self._marks.get(key) != value:
+                self._marks[key] = value
+                self._unstored.add(key)
+            try:
+                for unstored in sorted(self._unstored):
+                    self._write_mark(unstored, self._marks[unstored])
+            except sqlite3.Error as error:
+                logging.error("The audit database failed: %s", error)
+
+    def store_mark(self, key: str, value: Any) -> None:
+        """Set a mark only if it can be stored, and raise NotStored otherwise."""
+        with self._lock:
+            try:
+                self._write_mark(key, value)
+            except sqlite3.Error as error:
+                fix = "Make room on its disk, and try again"
+                raise NotStored(f"{self._path}: cannot be written: {error}. Nothing has changed. {fix}.") from None
             self._marks[key] = value
-            self._query("INSERT OR REPLACE INTO marks VALUES (?, ?)", key, json.dumps(value))
+
+    def _write_mark(self, key: str, value: Any) -> None:
+        self._database.execute("INSERT OR REPLACE INTO marks VALUES (?, ?)", (key, json.dumps(value)))
+        self._unstored.discard(key)
 
 
-def _opened(path: Path) -> sqlite3.Connection:
+def _opened_or_replaced(path: Path) -> tuple[sqlite3.Connection, Json]:
+    """Open the database, or a new one if its content is damaged. A full or failing disk is no damage."""
+    try:
+        return _opened(path)
+    except sqlite3.DatabaseError as error:
+        primary_code = error.sqlite_errorcode & 0xFF
+        if primary_code not in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise
+        logging.warning("%s cannot be read (%s). It is kept as .damaged.", path, error)
+    for part in path.parent.glob(f"{path.name}*"):
+        part.replace(part.with_name(f"{path.stem}.damaged{part.name.removeprefix(path.name)}"))
+    return _opened(path)
+
+
+def _opened(path: Path) -> tuple[sqlite3.Connection, Json]:
+    """Return the database, brought up to date, and its marks."""
     database = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
     database.row_factory = sqlite3.Row
     database.execute("PRAGMA journal_mode = WAL")
     version = database.execute("PRAGMA user_version").fetchone()[0]
     for number, script in enumerate(_MIGRATIONS[version:], version + 1):
         database.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT")
-    return database
+    return database, {row["key"]: json.loads(row["value"]) for row in database.execute("SELECT * FROM marks")}
 
 
 def _decoded(row: Json) -> Json:
