@@ -61,8 +61,9 @@ def _mark_of(text: str) -> str:
     return hashlib.sha256(re.sub(r"\d+ ms", "", text).encode()).hexdigest()[:16]
 
 
-def trouble_of(standing: Standing, memory: Memory, diff: str) -> Alert | None:
-    fingerprint = standing.unit.fingerprint
+def trouble_of(standing: Standing, memory: Memory, diff: str, last_tried: str | None) -> Alert | None:
+    """Return what is wrong with a unit. A failure belongs to the fingerprint that was tried, not to a newer one."""
+    fingerprint = standing.unit.fingerprint if standing.is_tried else last_tried or memory.applied
     failed = [f"{it.name}: {it.detail}" for it in standing.services if it.state == "failed"]
     if standing.unit.problem:
         return "is invalid", standing.unit.problem, standing.unit.problem

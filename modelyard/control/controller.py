@@ -94,9 +94,33 @@ class Controller:
         return f"unit {standing.unit.stack if (standing := self.standings.get(name)) else name}"
 
     def remember(self, name: str, **changes: Any) -> None:
+        """Store a person's decision about a unit, such as a pause. Raises NotStored if a restart would lose it."""
         with self._deciding:
-            self.audit.set_mark(self._key_of(name), asdict(replace(self.memory(name), **changes)))
+            self.audit.store_mark(self._key_of(name), asdict(replace(self.memory(name), **changes)))
         self._woken.set()
+
+    def _note(self, name: str, memory: Memory) -> None:
+        """Keep what the loop has learnt about a unit, even on a full disk."""
+        self.audit.set_mark(self._key_of(name), asdict(memory))
+        self._woken.set()
+
+    def _last_tried(self, name: str) -> str | None:
+        """Return the unit's fingerprint in its last run that was done or failed.
+
+        It is no field of Memory, because the server that Swarm may roll back to refuses a field that it does not know.
+        """
+        fingerprint: str | None = self.audit.mark(f"tried {self._key_of(name)}")
+        return fingerprint
+
+    def _is_tried(self, name: str, standing: Standing) -> bool:
+        """Say whether a run has taken, or is taking, the unit as it is now declared."""
+        running = self.run.work.standings.get(name) if self.run else None
+        if running:
+            return running.unit.fingerprint == standing.unit.fingerprint
+        if (tried := self._last_tried(name)) is not None:
+            return tried == standing.unit.fingerprint
+        memory = self.memory(name)
+        return memory.applied == standing.unit.fingerprint or memory.failed_in == standing.situation
 
     def request(self, name: str, request: Request) -> None:
         with self._deciding:
@@ -181,7 +205,11 @@ class Controller:
     def _look(self, desired: Desired) -> None:
         try:
             look = desired.target.look(desired.plan.releases)
-            self.standings, self.look, self.problem = standings(desired, look, self.setup.settings.prune), look, None
+            found = standings(desired, look, self.setup.settings.prune)
+            found = {
+                name: replace(standing, is_tried=self._is_tried(name, standing)) for name, standing in found.items()
+            }
+            self.standings, self.look, self.problem = found, look, None
         except ModelyardError as error:
             self.standings, self.look, self.problem = standings(desired, None, False), None, str(error)
 
@@ -191,18 +219,22 @@ class Controller:
         )
         for name, standing in self.standings.items() if self.look else ():
             at_start = self.run.work.standings.get(name) if self.run else None
-            if not at_start and self.memory(name).error and schedule.is_over(self.memory(name), standing):
-                self.remember(name, error="", failed_in="")
             memory = self.memory(name)
+            if not at_start and memory.error and schedule.is_over(memory, standing):
+                memory = replace(memory, error="", failed_in="")
+                self._note(name, memory)
             if at_start:  # the run will say how it went, unless another unit may keep that waiting
                 is_shared = (
                     self.run and len(self.run.work.standings) > 1 and standing.rolled_back - at_start.rolled_back
                 )
                 memory = replace(memory, error="Its update was rolled back." if is_shared else "")
-            trouble = alerts.trouble_of(standing, memory, Diff(standing.changes).as_text())
+            trouble = alerts.trouble_of(standing, memory, Diff(standing.changes).as_text(), self._last_tried(name))
             is_well = not standing.changes and standing.health == "healthy"
             if (trouble[0] != "failed" or not at_start) if trouble else is_well:
-                self._alerts.update(name, trouble, desired.commit)
+                is_about_older_commit = (
+                    trouble and trouble[0] == "failed" and standing.changes and not standing.is_tried
+                )
+                self._alerts.update(name, trouble, None if is_about_older_commit else desired.commit)
         if desired.certificate:
             self._alerts.update("The certificate", alerts.certificate_trouble(desired.certificate), desired.commit)
 
@@ -263,7 +295,8 @@ class Controller:
                 memory = schedule.after_failure(self.memory(name), self.standings[name], own_error, time.time())
             else:
                 memory = schedule.after_success(self.memory(name), run.work.standings[name], time.time())
-            self.remember(name, **asdict(memory))
+            self.audit.set_mark(f"tried {self._key_of(name)}", run.work.standings[name].unit.fingerprint)
+            self._note(name, memory)
 
 
 def _passphrases() -> set[str]:

@@ -65,7 +65,9 @@ def after_success(memory: Memory, before: Standing, now: float) -> Memory:
 
 
 def is_over(memory: Memory, standing: Standing) -> bool:
-    """Whether its last error has passed without a run, as after a revert."""
+    """Whether its last error has passed without a run, as after a revert or a commit that may fix it."""
+    if not standing.is_tried:
+        return True
     will_run = standing.unit.is_automated and memory.applied != standing.unit.fingerprint and memory.retry_at
     return not standing.changes and standing.health == "healthy" and not will_run and not standing.orphans
 

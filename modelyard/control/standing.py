@@ -9,7 +9,7 @@ from modelyard.report import Change
 from modelyard.targets.base import Health, Look, Unit
 
 Sync = Literal["synced", "out of sync", "drifted", "rolled back", "orphaned", "invalid", "unknown"]
-_WORST_FIRST = ("failed", "missing", "progressing", "unknown", "healthy")
+_WORST_FIRST = ("failed", "missing", "stopped", "progressing", "unknown", "healthy")
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,14 @@ class Standing:
     rolled_back: frozenset[str] = frozenset()
     orphans: list[str] = field(default_factory=list)
     is_known: bool = True
+    is_tried: bool = True  # False once a commit has changed the unit since its last run
 
     @property
     def sync(self) -> Sync:
         verdicts: dict[Sync, object] = {
             "unknown": not self.is_known,
             "invalid": self.unit.problem,
-            "rolled back": self.rolled_back,
+            "rolled back": self.rolled_back and self.is_tried,
             "drifted": self.drifted,
             "out of sync": self.changes,
             "orphaned": self.orphans,
