@@ -7,13 +7,15 @@ from typing import Literal
 from modelyard.plain import Json, dig
 from modelyard.providers.record import record_in
 from modelyard.providers.spec import ServiceSpec, from_engine
-from modelyard.units import SECOND
+from modelyard.units import SECOND, format_duration
 
 _ENDED = ("complete", "failed", "rejected")  # by itself
 _ON_A_NODE = ("assigned", "accepted", "preparing", "ready", "starting", "running")
 _UNFINISHED = ("updating", "rollback_started")
 _DEFAULT_MONITOR = 5 * SECOND
 _TO_REACT = timedelta(seconds=5)
+_LONGEST_CRASH_LOOP = timedelta(minutes=5)  # a task that lived for longer was not part of a loop
+_LONGEST_ONE_SHOT = timedelta(days=1)
 _WORDS = {"preparing": "pulling the image", "starting": "waiting for its health check", "running": "watching it"}
 
 
@@ -24,6 +26,10 @@ class Verdict:
     state: Literal["healthy", "progressing", "held", "stuck", "failed"]
     reason: str = ""
     task: Json | None = None
+
+
+# For a task that cannot be placed while a task of any service is stopping, and may be about to free its GPU.
+MAKING_ROOM = Verdict("progressing", "waiting for an old task to stop")
 
 
 def was_rolled_back(service: Json, tasks: list[Json], tried: str) -> bool:
@@ -47,12 +53,52 @@ def rolled_back_task(service: Json, tasks: list[Json]) -> Json | None:
     return _last_failure([task for task in tasks if not is_current(task, service)])
 
 
+def has_ended(task: Json) -> bool:
+    """Say whether a task ended by itself, and not because Swarm stopped it."""
+    return task["Status"]["State"] in _ENDED
+
+
 def is_stopping(task: Json) -> bool:
     return task["DesiredState"] in ("shutdown", "remove") and task["Status"]["State"] in _ON_A_NODE
 
 
 def as_lost(task: Json) -> Json:
     return task | {"Status": task["Status"] | {"State": "orphaned", "LostWhile": task["Status"]["State"]}}
+
+
+def is_serving(task: Json) -> bool:
+    return task["Status"]["State"] == "running" and not is_stopping(task)
+
+
+def stopped_tasks(service: Json, tasks: list[Json]) -> list[Json]:
+    """Return the tasks that were meant to keep running, exited with 0, and will not be replaced by Swarm."""
+    spec = from_engine(service["Spec"])
+    current = sorted((task for task in tasks if is_current(task, service)), key=_created_at)
+    return [task for task in _task_in_each_slot(current, spec) if _is_stopped(task, spec)]
+
+
+def _is_stopped(task: Json, spec: ServiceSpec) -> bool:
+    """Tell a stopped service from a one-shot task that has finished. Swarm calls both `complete`.
+
+    It takes a sign that the task was a service, because running a finished migration again could lose data.
+    `sightings.with_exit_causes` notes the signs that only the container shows.
+    """
+    if task["Status"]["State"] != "complete" or spec.is_job or _restart_condition(spec) == "any":
+        return False
+    return bool(spec.ports or task["Status"].get("WasService") or _lifetime(task) > _LONGEST_ONE_SHOT)
+
+
+def time_to_prove(crashes: int, last_lifetime: timedelta) -> timedelta:
+    """Return how long a task or pod must stay up before its crash loop counts as over."""
+    is_loop = crashes > 1 and last_lifetime < _LONGEST_CRASH_LOOP
+    return 2 * last_lifetime if is_loop else timedelta()
+
+
+def timeout_message(timeout: int, reason: str, *, is_offline: bool) -> str:
+    """Say that a wait has ended at its deadline, and what state that leaves the service in."""
+    state = "It is offline until it is ready" if is_offline else "It was left to go on"
+    fix = "run `pulumi up` again to go on waiting, or raise its timeout"
+    return f"not ready after {format_duration(timeout)} ({reason}). {state}: {fix}"
 
 
 def is_unproven(service: Json, tasks: list[Json]) -> bool:
@@ -77,7 +123,15 @@ def _last_failure(tasks: list[Json]) -> Json | None:
 
 
 def task_error(task: Json) -> str:
-    return str(task["Status"].get("Err") or "the task exited with 0")
+    error = str(task["Status"].get("Err") or "the task exited with 0")
+    was_out_of_memory = task["Status"].get("OOMKilled")  # None if its container cannot be inspected
+    limit = dig(task, "Spec.Resources.Limits.MemoryBytes")
+    fix = f"Raise its memory limit of {limit // 2**20} MiB" if limit else "Free some memory on its node"
+    if was_out_of_memory:
+        return f"{error}: it ran out of memory and was killed. {fix}"
+    if was_out_of_memory is None and error.endswith("exit (137)"):
+        return f"{error}: it was killed, most often because it ran out of memory. {fix}"
+    return error
 
 
 def is_current(task: Json, service: Json) -> bool:
@@ -92,7 +146,7 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
     """Only failures after `since` count towards `attempts`: older ones are history."""
     spec, update_state = from_engine(service["Spec"]), dig(service, "UpdateStatus.State")
     current = sorted((task for task in tasks if is_current(task, service)), key=_created_at)
-    slots = _newest_in_each_slot(current, spec)
+    slots = _task_in_each_slot(current, spec)
     wanted = len(slots) if spec.is_global else spec.replicas
     if spec.is_global and not slots and not _is_held(service, tasks):
         return Verdict("stuck", "no node meets its placement, so it has no task. Check the constraints and the nodes")
@@ -108,12 +162,26 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
             return Verdict("progressing", "stopping the old task")
         if update_state in _UNFINISHED:
             return Verdict("progressing", f"{done}/{wanted} running, Swarm is finishing the update")
-        return Verdict("healthy")
+        return _recovering(spec, current, slots, since, now) or Verdict("healthy")
     if failure := _failure(spec, update_state, current, unready, since, attempts):
         return failure
-    if unready and unready[0]["DesiredState"] == "ready" and is_any_stopping:
+    # The old task holds its GPU and its memory until it has stopped, so the new one cannot be placed before then.
+    is_next = unready and (unready[0]["DesiredState"] == "ready" or unready[0]["Status"]["State"] == "pending")
+    if is_next and is_any_stopping:
         return Verdict("progressing", "waiting for the old task to finish its work and stop")
     return _progress(unready, f"{done}/{wanted} {'complete' if spec.is_job else 'ready'}")
+
+
+def _recovering(
+    spec: ServiceSpec, current: list[Json], slots: list[Json], since: datetime, now: datetime
+) -> Verdict | None:
+    """Return a verdict for a service that runs, but not yet for long enough to show that its crash loop is over."""
+    if not (crashes := _crashes(spec, current, since)):
+        return None
+    settled_before = now - time_to_prove(len(crashes), _lifetime(crashes[-1]))
+    if all(_is_up(task, spec, settled_before) for task in slots):
+        return None
+    return Verdict("progressing", f"running again after {len(crashes)} failures, watching it", crashes[-1])
 
 
 def _halt(service: Json, tasks: list[Json]) -> Verdict | None:
@@ -129,9 +197,13 @@ def _halt(service: Json, tasks: list[Json]) -> Verdict | None:
     return None
 
 
-def _newest_in_each_slot(tasks: list[Json], spec: ServiceSpec) -> list[Json]:
-    """Leaves out tasks that were told to stop, by a scale-down or a drain."""
-    newest = {task.get("NodeID") if spec.is_global else task.get("Slot", 0): task for task in tasks}
+def _task_in_each_slot(tasks: list[Json], spec: ServiceSpec) -> list[Json]:
+    """Return each slot's newest task, and leave out those that were told to stop, by a scale-down or a drain.
+
+    A task that Swarm wants to run comes before any newer one: a rollback can keep the old task and discard its twin.
+    """
+    wanted_last = sorted(tasks, key=lambda task: task["DesiredState"] not in ("shutdown", "remove"))
+    newest = {task.get("NodeID") if spec.is_global else task.get("Slot", 0): task for task in wanted_last}
     return [
         task
         for task in newest.values()
@@ -142,8 +214,14 @@ def _newest_in_each_slot(tasks: list[Json], spec: ServiceSpec) -> list[Json]:
 
 def _is_up(task: Json, spec: ServiceSpec, settled_before: datetime) -> bool:
     if task["Status"]["State"] == "complete":
-        return spec.is_job or _restart_condition(spec) != "any"
+        return spec.is_job or (_restart_condition(spec) != "any" and not _is_stopped(task, spec))
     return not spec.is_job and task["Status"]["State"] == "running" and _changed_at(task) <= settled_before
+
+
+def _crashes(spec: ServiceSpec, current: list[Json], since: datetime) -> list[Json]:
+    return [
+        task for task in current if has_ended(task) and _changed_at(task) >= since and not _is_up(task, spec, since)
+    ]
 
 
 def _failure(
@@ -154,14 +232,18 @@ def _failure(
     since: datetime,
     attempts: int,
 ) -> Verdict | None:
-    ended = [task for task in current if task["Status"]["State"] in _ENDED]
-    crashes = [task for task in ended if _changed_at(task) >= since and not _is_up(task, spec, since)]
+    for task in unready:
+        if _is_stopped(task, spec):
+            cause = f"its task has stopped, and restart condition {_restart_condition(spec)} leaves it so"
+            fix = "`pulumi up` or a sync starts it. If it is meant to end, give it `mode: replicated-job`"
+            return Verdict("failed", f"{cause}. {fix}", task)
+    crashes = _crashes(spec, current, since)
     if update_state == "paused" and any(task["Status"]["State"] != "running" for task in unready):
         return Verdict("failed", "Swarm paused the update", _last_failure(current))
     if crashes and len(crashes) >= attempts * max(len(unready), 1):
         return Verdict("failed", "its task keeps failing" if len(crashes) > 1 else "its task failed", crashes[-1])
     for task in unready:
-        if task in ended and (task["DesiredState"] == "shutdown" or _restart_condition(spec) == "none"):
+        if has_ended(task) and (task["DesiredState"] == "shutdown" or _restart_condition(spec) == "none"):
             return Verdict("failed", "its task failed, and Swarm will not start another", task)
     return None
 
@@ -183,6 +265,10 @@ def _progress(unready: list[Json], count: str) -> Verdict:
 
 def _restart_condition(spec: ServiceSpec) -> str:
     return spec.restart.condition if spec.restart else "any"
+
+
+def _lifetime(task: Json) -> timedelta:
+    return _changed_at(task) - _created_at(task)
 
 
 def _changed_at(task: Json) -> datetime:

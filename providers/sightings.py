@@ -1,13 +1,15 @@
 """A service and its tasks. Those that are asked for at about the same time share two requests."""
 
 import asyncio
+import functools
+import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from modelyard.plain import Json
+from modelyard.plain import Json, dig
 from modelyard.providers import rollout
-from modelyard.providers.engine import Engine, NotFound
+from modelyard.providers.engine import Engine, NotFound, Refusal
 
 _GATHERS_FOR = 0.05  # seconds
 
@@ -45,7 +47,41 @@ def _of_all(engine: Engine, names: Collection[str]) -> dict[str, Sighting]:
         return _of_all(engine, names)
     for task in marking_lost(engine, listed):
         tasks[task["ServiceID"]].append(task)
-    return {it["Spec"]["Name"].lower(): Sighting(it, tasks[it["ID"]]) for it in services}
+    return {
+        service["Spec"]["Name"].lower(): Sighting(service, with_exit_causes(engine, tasks[service["ID"]]))
+        for service in services
+    }
+
+
+def with_exit_causes(engine: Engine, tasks: list[Json]) -> list[Json]:
+    """Add to the status of each task that has exited what its container knows, and Swarm does not, about why."""
+    explained = []
+    for task in tasks:
+        status = task["Status"]
+        container = dig(status, "ContainerStatus.ContainerID")
+        if container and status["State"] in ("complete", "failed") and (cause := _exit_cause(engine, container)):
+            status = status | cause
+        explained.append(task | {"Status": status})
+    return explained
+
+
+@functools.lru_cache(maxsize=4096)  # a task's container never runs again
+def _exit_cause(engine: Engine, container: str) -> Json:
+    """Ask the daemon about a container that has exited. The answer is empty for one on another node."""
+    try:
+        state = engine.get(f"/containers/{container}/json")["State"]
+        was_healthy = any(probe["ExitCode"] == 0 for probe in dig(state, "Health.Log") or [])
+        was_service = state["ExitCode"] == 0 and (was_healthy or _was_signalled(engine, container))
+    except Refusal:
+        return {}
+    return {"OOMKilled": state["OOMKilled"], "WasService": was_service}
+
+
+def _was_signalled(engine: Engine, container: str) -> bool:
+    """Say whether the daemon's recent events show a `docker stop` or `docker kill` of the container."""
+    filters = json.dumps({"container": [container], "event": ["kill"]})
+    query = {"since": 1, "until": f"{engine.now().timestamp():.9f}", "filters": filters}
+    return bool(engine.send("GET", "/events", params=query).content.strip())
 
 
 def marking_lost(engine: Engine, tasks: list[Json]) -> list[Json]:

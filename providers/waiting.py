@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import math
 import time
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from modelyard.providers.engine import Engine, Outdated, Unreachable
 from modelyard.providers.record import record_in
 from modelyard.providers.rollout import Verdict
 from modelyard.providers.service import resume
-from modelyard.units import SECOND, format_duration
+from modelyard.units import SECOND
 
 _STUCK_FOR = 10  # seconds: long enough for another service of this run to give up its GPU
 _UNREACHABLE_FOR = 60  # a long load should outlast a dropped connection
@@ -33,6 +34,8 @@ class Watch:
 
 async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | None:
     """Returns what went wrong, or None. It stops nothing, so a task that is loading goes on past the deadline."""
+    if watch.may_write:
+        await start_if_stopped(watch.engine, watch.name)
     since, reported, quoted = watch.engine.now(), None, list[str]()
     started = moving_at = reached_at = logged_at = time.monotonic()
     verdict = Verdict("progressing", "no answer from the daemon")
@@ -50,9 +53,8 @@ async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | No
         if verdict.state in ("failed", "held") or now - moving_at > _STUCK_FOR:
             return await asyncio.to_thread(_explain, watch.engine, verdict.reason, verdict.task)
         if now - started > watch.timeout / SECOND:
-            late = f"not ready after {format_duration(watch.timeout)} ({verdict.reason}). Nothing was stopped: "
-            fix = "run `pulumi up` again to go on waiting, or raise its timeout"
-            return await asyncio.to_thread(_explain, watch.engine, late + fix, verdict.task)
+            late = rollout.timeout_message(watch.timeout, verdict.reason, is_offline=await _is_offline(watch))
+            return await asyncio.to_thread(_explain, watch.engine, late, verdict.task)
         if verdict.reason != reported:
             report(reported := verdict.reason)
         elif verdict.task and now - logged_at > _log_interval(verdict.task):
@@ -60,6 +62,24 @@ async def until_settled(watch: Watch, report: Callable[[str], None]) -> str | No
             if lines != quoted:
                 report(": ".join([verdict.reason, *(quoted := lines)]))
         await asyncio.sleep(0.25 if now - started < 30 else 1)
+
+
+async def start_if_stopped(engine: Engine, name: str) -> None:
+    """Start a service again whose task has stopped for good, as `docker service update --force` does."""
+    with contextlib.suppress(Outdated, Unreachable):  # the wait then reports the stopped task
+        seen = await sightings.of(engine, name)
+        if not seen or not rollout.stopped_tasks(seen.service, seen.tasks):
+            return
+        if rollout.is_unproven(seen.service, seen.tasks):  # a write would cost the update its rollback
+            return
+        spec = copy.deepcopy(seen.service["Spec"])
+        spec["TaskTemplate"]["ForceUpdate"] = spec["TaskTemplate"].get("ForceUpdate", 0) + 1
+        await asyncio.to_thread(engine.update, "services", seen.service, spec)
+
+
+async def _is_offline(watch: Watch) -> bool:
+    seen = await sightings.of(watch.engine, watch.name)
+    return seen is not None and "JobStatus" not in seen.service and not any(map(rollout.is_serving, seen.tasks))
 
 
 def _log_interval(task: Json) -> float:
@@ -86,7 +106,7 @@ async def _look(watch: Watch, since: datetime) -> Verdict:
             await asyncio.to_thread(resume, engine, service, tasks)
         return Verdict("progressing", "going on without a node that is down")
     if verdict.state == "stuck" and await asyncio.to_thread(_is_any_task_stopping, engine):
-        return Verdict("progressing", "waiting for an old task to stop")
+        return rollout.MAKING_ROOM
     return verdict
 
 

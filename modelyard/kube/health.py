@@ -50,6 +50,12 @@ def judge(cluster: Cluster, live: Json, attempts: int = 3, *, is_new: bool = Fal
     return _without_a_pod(cluster, live) or Verdict("progressing", f"{ready}/{wanted} ready")
 
 
+def is_scaled_to_zero(cluster: Cluster, live: Json) -> bool:
+    """Say whether a workload, or the one that an operator has made from it, asks for no pods."""
+    workloads = _rendered_from(cluster, live) if live["kind"] == "LLMService" else [live]
+    return any(dig(workload, "spec.replicas") == 0 for workload in workloads)
+
+
 def _makes_room(cluster: Cluster, verdict: Verdict) -> bool:
     """Whether a pod that cannot be placed has a neighbour on its way out."""
     if not (pod := verdict.task) or pod["spec"].get("nodeName"):

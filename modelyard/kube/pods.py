@@ -8,7 +8,7 @@ from modelyard.errors import ModelyardError
 from modelyard.kube.client import Cluster
 from modelyard.manifests.objects import annotation, condition, key_of
 from modelyard.plain import Json, dig
-from modelyard.providers.rollout import Verdict
+from modelyard.providers.rollout import Verdict, time_to_prove
 
 _WATCHED_FOR = timedelta(seconds=5)  # it may yet crash, and the nodes must first learn to send to it
 _NO_IMAGE = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -30,7 +30,10 @@ def statuses(pod: Json) -> list[Json]:
 def judge(cluster: Cluster, pod: Json, attempts: int, *, is_new: bool) -> Verdict:
     if is_ready(pod):
         since = datetime.fromisoformat(condition(pod, "Ready")["lastTransitionTime"])
-        return Verdict("healthy") if cluster.now() - since > _WATCHED_FOR else Verdict("progressing", "watching it")
+        ready_for = cluster.now() - since
+        if any(ready_for < _time_to_prove(status) for status in dig(pod, "status.containerStatuses") or []):
+            return Verdict("progressing", "running again after several failures, watching it")
+        return Verdict("healthy") if ready_for > _WATCHED_FOR else Verdict("progressing", "watching it")
     for status in statuses(pod):
         reason = dig(status, "state.waiting.reason")
         is_down = reason in ("CrashLoopBackOff", "RunContainerError") or (
@@ -48,6 +51,14 @@ def judge(cluster: Cluster, pod: Json, attempts: int, *, is_new: bool) -> Verdic
     if any(dig(status, "state.running") for status in statuses(pod)):
         return Verdict("progressing", "waiting for its health check", pod)
     return _before_it_starts(cluster, pod)
+
+
+def _time_to_prove(status: Json) -> timedelta:
+    """Return how long a container must stay ready before its crash loop, if it had one, counts as over."""
+    started, finished = (dig(status, f"lastState.terminated.{key}") for key in ("startedAt", "finishedAt"))
+    if not started or not finished:
+        return timedelta()
+    return time_to_prove(status["restartCount"], datetime.fromisoformat(finished) - datetime.fromisoformat(started))
 
 
 def _before_it_starts(cluster: Cluster, pod: Json) -> Verdict:

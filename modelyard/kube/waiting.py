@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable
 
 from modelyard.errors import NoAnswer
-from modelyard.kube import pods
+from modelyard.kube import health, pods
 from modelyard.kube.client import Cluster
 from modelyard.manifests.bundle import Item
-from modelyard.providers.rollout import Verdict
-from modelyard.units import SECOND, format_duration
+from modelyard.manifests.objects import is_workload
+from modelyard.providers.rollout import Verdict, timeout_message
+from modelyard.units import SECOND
 
 _UNREACHABLE_FOR = 300  # seconds: a long load should outlast a dropped connection, or a node's reboot
 
@@ -32,10 +33,9 @@ async def until_settled(cluster: Cluster, look: Callable[[], Verdict], item: Ite
         if verdict.state in ("healthy", "failed") or now - moving_at > item.settle / SECOND:
             return verdict
         if now - started > item.timeout / SECOND:
-            late = f"not ready after {format_duration(item.timeout)} ({verdict.reason}). Nothing was stopped: "
-            return Verdict(
-                "progressing", late + "run `pulumi up` again to go on waiting, or raise its timeout", verdict.task
-            )
+            is_offline = await asyncio.to_thread(_is_offline, cluster, item)
+            late = timeout_message(item.timeout, verdict.reason, is_offline=is_offline)
+            return Verdict("progressing", late, verdict.task)
         if verdict.reason != reported:
             report(reported := verdict.reason)
         elif verdict.task and now - logged_at > (3 if verdict.reason == "running" else 30):
@@ -43,6 +43,13 @@ async def until_settled(cluster: Cluster, look: Callable[[], Verdict], item: Ite
             for line in lines:
                 report(f"{verdict.reason}: {line}")
         await asyncio.sleep(0.5 if now - started < 30 else 2)
+
+
+def _is_offline(cluster: Cluster, item: Item) -> bool:
+    if not is_workload(item.manifest) or item.key.kind == "Job":
+        return False
+    live = cluster.find(item.manifest)
+    return not live or not any(map(pods.is_ready, health.pods_of(cluster, live)))
 
 
 def explained(cluster: Cluster, verdict: Verdict) -> str:

@@ -19,8 +19,13 @@ COMPONENT = "modelyard:index:"
 @dataclass(frozen=True)
 class Health:
     name: str
-    state: str  # healthy, progressing, failed, missing or unknown
+    state: str  # healthy, progressing, failed, stopped, missing or unknown
     detail: str = ""
+
+
+def scaled_to_zero(name: str) -> Health:
+    """Return the health of a service that has no replicas, although its declaration asks for some."""
+    return Health(name, "stopped", "it is scaled to 0, and is declared to run")
 
 
 @dataclass(frozen=True)

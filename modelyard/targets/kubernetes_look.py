@@ -2,24 +2,32 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from modelyard.errors import ModelyardError
 from modelyard.kube import capacity, health, pods, readiness, records, survey
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison, compare
-from modelyard.manifests.bundle import DIGEST, FAILED, Item, has_health, target_of, title_of
+from modelyard.manifests.bundle import DIGEST, FAILED, Bundle, Item, has_health, target_of, title_of
 from modelyard.manifests.objects import APP, RELEASE, Key, annotation, condition, key_of, label
 from modelyard.plain import Json, dig
 from modelyard.project import StackFile
-from modelyard.targets.base import Divergence, Health, Look, Running, Unit
+from modelyard.targets.base import Divergence, Health, Look, Running, Unit, scaled_to_zero
 
 _compared: dict[Key, tuple[object, Comparison]] = {}  # a dry run is repeated only when either side has changed
 
 
 class ClusterLook(Look):
-    def __init__(self, cluster: Cluster, file: StackFile, owned: dict[Key, Json]) -> None:
+    def __init__(
+        self, cluster: Cluster, file: StackFile, owned: dict[Key, Json], releases: Iterable[Bundle] = ()
+    ) -> None:
+        self._declared_to_run = {
+            name
+            for bundle in releases
+            for name, item in bundle.services.items()
+            if dig(item.manifest, "spec.replicas") != 0
+        }
         self._cluster, self._file, self._owned = cluster, file, owned
         self._workloads = {title_of(live): live for _, live in sorted(owned.items()) if has_health(live)}
         self.running = {name: self._running(name, live) for name, live in self._workloads.items()}
@@ -30,6 +38,8 @@ class ClusterLook(Look):
                 holdings[label(live, RELEASE)].append(title_of(live))
 
     def _running(self, name: str, live: Json) -> Running:
+        if name in self._declared_to_run and health.is_scaled_to_zero(self._cluster, live):
+            return Running(label(live, RELEASE), scaled_to_zero(name), is_updating=False)
         verdict = readiness.judge(self._cluster, live)
         details = [
             verdict.reason,

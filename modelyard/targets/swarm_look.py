@@ -2,31 +2,37 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from modelyard.differences import SECRET, differences
+from modelyard.differences import SECRET, Difference, differences
 from modelyard.plain import Json, dig
-from modelyard.providers import companions, logs, overlap, rollout, update
+from modelyard.providers import companions, images, logs, overlap, rollout, update
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
-from modelyard.providers.cost import Cost, cost_of
+from modelyard.providers.cost import Cost, changes_the_task, cost_of
+from modelyard.providers.drain import without_drain
 from modelyard.providers.engine import Engine
 from modelyard.providers.placement import is_active
+from modelyard.providers.protection import is_protected
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.secrecy import wrap_parts
-from modelyard.providers.sightings import marking_lost
-from modelyard.providers.spec import ServiceSpec
+from modelyard.providers.sightings import marking_lost, with_exit_causes
+from modelyard.providers.spec import ServiceSpec, from_engine
 from modelyard.providers.wire import count_generic
+from modelyard.release import Release
 from modelyard.report import Change
 from modelyard.stackfile.schema import Stack
-from modelyard.targets.base import Divergence, Health, Look, Running, Unit
+from modelyard.targets.base import Divergence, Health, Look, Running, Unit, scaled_to_zero
 
 _RECENTLY = timedelta(minutes=5)
 
 
 class SwarmLook(Look):
-    def __init__(self, engine: Engine, owner: str, stack: Stack) -> None:
+    def __init__(self, engine: Engine, owner: str, stack: Stack, releases: Iterable[Release] = ()) -> None:
+        self._declared_to_run = {
+            name for release in releases for name, service in release.services.items() if service.spec.replicas
+        }
         self._engine, self._stack = engine, stack
         self._services = {service["Spec"]["Name"]: service for service in engine.get("/services")}
         self._tasks, self._nodes = defaultdict[str, list[Json]](list), engine.get("/nodes")
@@ -37,6 +43,9 @@ class SwarmLook(Look):
             for name, it in sorted(self._services.items())
             if owner_of(it) == owner and not companions.is_companion(it)
         }
+        for service in ours.values():
+            self._tasks[service["ID"]] = with_exit_causes(engine, self._tasks[service["ID"]])
+        self._is_any_task_stopping = any(rollout.is_stopping(task) for tasks in self._tasks.values() for task in tasks)
         self.running = {name: self._running(name, service) for name, service in ours.items()}
         self.holdings = holdings = defaultdict[str, list[str]](list)
         for name, service in self.running.items():
@@ -45,7 +54,11 @@ class SwarmLook(Look):
     def _running(self, name: str, service: Json) -> Running:
         now, tasks = self._engine.now(), self._tasks[service["ID"]]
         verdict = rollout.judge(service, tasks, since=now - _RECENTLY, now=now, attempts=3)
-        details = [verdict.reason, dig(verdict.task, "Status.Err")]
+        if verdict.state == "stuck" and verdict.task and self._is_any_task_stopping:
+            verdict = rollout.MAKING_ROOM
+        details = [verdict.reason]
+        if verdict.task and dig(verdict.task, "Status.Err"):
+            details.append(rollout.task_error(verdict.task))
         if (dig(service, "UpdateStatus.State") or "").startswith("rollback"):
             details.append("its last update was rolled back")
         health = Health(
@@ -53,6 +66,8 @@ class SwarmLook(Look):
             "failed" if verdict.state == "stuck" or verdict.state == "held" else verdict.state,
             "; ".join(filter(None, details)),
         )
+        if name in self._declared_to_run and dig(service, "Spec.Mode.Replicated.Replicas") == 0:
+            health = scaled_to_zero(name)
         return Running(labels_of(service).get(NAMESPACE, name), health, rollout.is_unproven(service, tasks))
 
     def divergence(self, unit: Unit) -> Divergence:
@@ -62,14 +77,22 @@ class SwarmLook(Look):
                 changes.append(Change("service", name, "create", cost=Cost.STARTS))
                 continue
             wanted, was_sent = _as_last_sent(unit, wanted, live, self._stack.swarm.resolve_image == "always")
+            tasks, guard = self._tasks[live["ID"]], _guard_differences(unit, name, live)
             if (was_sent and unit.ignores_drift) or (running := update.declared_spec(self._engine, live)) == wanted:
+                if rollout.stopped_tasks(live, tasks):
+                    fields = [Difference("task", "stopped", "running"), *guard]
+                    changes.append(Change("service", name, "update", fields, _cost_of_starting(wanted, tasks)))
+                    drifted.add(name)
+                elif guard:
+                    changes.append(Change("service", name, "update", guard, Cost.FREE))
                 continue
             change = _change(unit, name, running, wanted, live)
+            change = replace(change, fields=[*change.fields, *guard])
             overlaps = change.cost is Cost.OFFLINE and name in unit.may_overlap and self._has_room(wanted, live)
             changes.append(replace(change, cost=Cost.ROLLING) if overlaps else change)
             if was_sent:
                 drifted.add(name)
-            elif (dig(live, "UpdateStatus.State") or "").startswith("rollback") and not live.get("PreviousSpec"):
+            elif _was_rolled_back(wanted, live, tasks):
                 rolled_back.add(name)
         return Divergence(changes, frozenset(drifted), frozenset(rolled_back))
 
@@ -109,6 +132,35 @@ class SwarmLook(Look):
         )
         # Swarm gives the end of each task's log, past ones too, in no order.
         return (line.partition(" ")[2] for line in (stamped if follow_for else sorted(stamped)[-tail:]))
+
+
+def _guard_differences(unit: Unit, name: str, live: Json) -> list[Difference]:
+    if not unit.release or is_protected(live) == unit.release.services[name].protect:
+        return []
+    return [Difference("protect", is_protected(live), unit.release.services[name].protect)]
+
+
+def _cost_of_starting(spec: ServiceSpec, tasks: list[Json]) -> Cost:
+    """Return what it costs to start a stopped task. Swarm can do that only by replacing all of a service's tasks."""
+    if not any(map(rollout.is_serving, tasks)):
+        return Cost.STARTS
+    return cost_of(spec.model_copy(update={"image": ""}), spec)
+
+
+def _was_rolled_back(wanted: ServiceSpec, live: Json, tasks: list[Json]) -> bool:
+    """Say whether `wanted` is the spec that Swarm rolled back. Swarm forgets that spec, but keeps its failed task."""
+    if not (dig(live, "UpdateStatus.State") or "").startswith("rollback") or live.get("PreviousSpec"):
+        return False
+    return any(_ran_as(wanted, task) for task in tasks if rollout.has_ended(task))
+
+
+def _ran_as(wanted: ServiceSpec, task: Json) -> bool:
+    ran = without_drain(from_engine({"TaskTemplate": task["Spec"], "Mode": {"Replicated": {}}}))
+    if images.familiar(wanted.image) not in (ran.image, ran.image.partition("@")[0]):
+        return False
+    # A task does not record these, or names them by an id that may be gone.
+    unknown = {field: getattr(wanted, field) for field in ("image", "mode", "networks", "ports", "endpoint_mode")}
+    return ran.placement == wanted.placement and not changes_the_task(ran.model_copy(update=unknown), wanted)
 
 
 def _as_last_sent(unit: Unit, wanted: ServiceSpec, live: Json, follows_tags: bool) -> tuple[ServiceSpec, bool]:

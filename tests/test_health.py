@@ -1,0 +1,75 @@
+"""Reading tasks and pods whose history takes minutes, or luck, to make on a real target."""
+
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from modelyard.kube import pods
+from modelyard.providers import rollout
+from tests.test_rollout import NOW, TEMPLATE, task
+
+ON_FAILURE = TEMPLATE | {"RestartPolicy": {"Condition": "on-failure"}}
+
+
+def ago(seconds):
+    return (NOW - timedelta(seconds=seconds)).isoformat()
+
+
+def judged(*tasks, template=TEMPLATE, **spec):
+    service = {"Spec": {"Name": "app", "TaskTemplate": template, "Mode": {"Replicated": {"Replicas": 1}}} | spec}
+    return rollout.judge(service, list(tasks), since=NOW - timedelta(minutes=5), now=NOW, attempts=3)
+
+
+def with_status(plain_task, **status):
+    return plain_task | {"Status": plain_task["Status"] | status}
+
+
+@pytest.mark.parametrize("state", ["shutdown", "failed"])
+def test_the_task_that_a_rollback_kept_counts_although_its_slot_has_a_newer_one(state):
+    assert judged(task("running", 99), task(state, 20, "shutdown")).state == "healthy"
+
+
+def test_a_stopped_service_is_told_from_a_finished_one_shot_task():
+    finished = task("complete", 30, "shutdown", spec=ON_FAILURE) | {"CreatedAt": ago(3600)}
+    port = {"Ports": [{"TargetPort": 80}]}
+    assert judged(finished, template=ON_FAILURE).state == "healthy"
+    stopped = [
+        judged(with_status(finished, WasService=True), template=ON_FAILURE),
+        judged(finished, template=ON_FAILURE, EndpointSpec=port),
+        judged(finished | {"CreatedAt": ago(2 * 86400)}, template=ON_FAILURE),
+    ]
+    assert {(verdict.state, verdict.reason.partition(",")[0]) for verdict in stopped} == {
+        ("failed", "its task has stopped")
+    }
+    assert judged(finished, template=ON_FAILURE, EndpointSpec=port, Mode={"ReplicatedJob": {}}).state == "healthy"
+
+
+def test_a_task_is_not_stuck_while_the_old_one_drains():
+    waiting = with_status(task("pending", 70), Err="no suitable node (insufficient resources on 1 node)")
+    old = {"ContainerSpec": {"Image": "app:0"}}
+    assert judged(task("running", 999, "shutdown", spec=old), waiting).state == "progressing"
+    assert judged(task("shutdown", 9, "shutdown", spec=old), waiting).state == "stuck"
+
+
+@pytest.mark.parametrize(
+    ("crashes", "lifetime", "up_for", "state"),
+    [(3, 20, 19, "progressing"), (3, 20, 41, "healthy"), (1, 20, 6, "healthy"), (2, 86400, 6, "healthy")],
+)
+def test_a_crash_loop_is_over_only_once_it_has_been_outlasted(crashes, lifetime, up_for, state):
+    crashed = task("failed", up_for + 1, "shutdown") | {"CreatedAt": ago(up_for + 1 + lifetime)}
+    assert judged(*[crashed] * crashes, task("running", up_for)).state == state
+
+    last_run = {"startedAt": ago(up_for + 1 + lifetime), "finishedAt": ago(up_for + 1)}
+    status = {
+        "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": ago(up_for)}],
+        "containerStatuses": [{"restartCount": crashes, "ready": True, "lastState": {"terminated": last_run}}],
+    }
+    clock = SimpleNamespace(now=lambda: NOW)
+    assert pods.judge(clock, {"metadata": {}, "status": status}, 3, is_new=False).state == state
+
+
+def test_a_kill_on_another_node_names_memory_as_its_likely_cause():
+    killed = with_status(task("failed", 1), Err="task: non-zero exit (137)")
+    assert "most often because it ran out of memory" in rollout.task_error(killed)
+    assert rollout.task_error(with_status(killed, OOMKilled=False)) == "task: non-zero exit (137)"
