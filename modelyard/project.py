@@ -15,7 +15,7 @@ from modelyard.stackfile.models import as_written
 from modelyard.stackfile.names import ClusterNames, Names
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import Secrets, look_up, references
-from modelyard.validation import Mistake, blame, validate
+from modelyard.validation import KeyPath, Mistake, blame, validate
 from modelyard.yamltree import Node
 
 DRAFT = "MODELYARD_DRAFT"  # the variable that names a file for a preview to read in place of the stack file
@@ -52,6 +52,10 @@ class StackFile:
             yield
         except Mistake as mistake:
             raise ModelyardError(blame(self.tree, Mistake([*start, *mistake.path], str(mistake)))) from None
+
+    def blame(self, path: KeyPath, problem: str) -> str:
+        """Return the problem with the file and the line of the key at `path`."""
+        return blame(self.tree, Mistake(path, problem))
 
     def entry(self, model: str) -> dict[str, Any]:
         """A model's keys as they were written, or none."""

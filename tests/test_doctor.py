@@ -7,6 +7,7 @@ import pytest
 
 from modelyard.doctor import gpu, host
 from modelyard.node import probe
+from modelyard.node.weights import Order
 from modelyard.sandbox.certificate import self_signed
 from tests.samples import write
 
@@ -89,14 +90,20 @@ def test_the_daemons_word_counts_over_a_file_that_it_has_not_read_yet(tmp_path):
 def test_a_link_to_the_weights_is_followed_as_the_host_would(tmp_path):
     write(tmp_path, {"data/models/file": "", "srv/file": ""})
     (tmp_path / "srv/llm").symlink_to("/data")
-    facts = probe.facts(tmp_path, ["/srv/llm/models", "/srv/llm/models/new", "/srv/llm/models/mine"])
-    found = list(host.disks(facts, "/srv/llm/models", {"/srv/llm/models/new": 2**60, "/srv/llm/models/mine": None}))
+    sizes = {"/srv/llm/models/new": 2**60, "/srv/llm/models/mine": None}
+    orders = {
+        "mine": Order("/weights", "/srv/llm/models/mine", []),
+        "all": Order("/weights", "/srv/llm/models", ["file"]),
+    }
+    facts = probe.facts(tmp_path, ["/srv/llm/models", *sizes], orders)
+    found = list(host.disks(facts, "/srv/llm/models", sizes, orders))
     assert [(finding.status, finding.text.split(". ")[1][:9]) for finding in found] == [
         ("fail", "Put the w"),
         ("fail", "Make room"),
     ]
 
 
-@pytest.mark.parametrize(("days_later", "status"), [(-400, "ok"), (0, "warn"), (400, "fail")])
-def test_a_certificate_is_judged_by_its_expiry(days_later, status):
-    assert host.certificate(self_signed("localhost")[0], datetime.now(UTC) + timedelta(days_later)).status == status
+@pytest.mark.parametrize(("days_later", "status"), [(-1, "fail"), (0, "ok"), (89, "warn"), (91, "fail")])
+def test_a_certificate_is_judged_by_its_dates(days_later, status):
+    certificate, _ = self_signed("localhost", days=90)
+    assert host.certificate(certificate, datetime.now(UTC) + timedelta(days_later)).status == status

@@ -13,6 +13,7 @@ from modelyard.differences import PULUMI_MARK, SECRET, differences
 from modelyard.errors import ModelyardError
 from modelyard.manifests.bundle import is_retained
 from modelyard.manifests.changes import change as change_between
+from modelyard.plan.volumes import LEFT_BEHIND
 from modelyard.process import require_pulumi
 from modelyard.project import DRAFT, StackFile
 from modelyard.providers.cost import Cost
@@ -94,7 +95,11 @@ def _diff(events: Events, report: bytes) -> Diff:
     changes = [_change(step, costs.get(step.urn)) for step in steps if step not in rosters]
     # A service that is dropped shows twice, and Pulumi's own step says more.
     by_name = {(change.name, change.kind): change for change in [*on_the_cluster, *strays, *filter(None, changes)]}
-    return Diff([by_name[key] for key in sorted(by_name)])
+    left_behind = {
+        text for _, severity, text in _messages(events) if severity == "warning" and text.startswith(LEFT_BEHIND)
+    }
+    # With no change to make, such a volume was mounted by hand on an application that ignores drift.
+    return Diff([by_name[key] for key in sorted(by_name)], sorted(left_behind) if by_name else [])
 
 
 def _reported(steps: list[automation.StepEventMetadata], report: bytes) -> list[Change]:

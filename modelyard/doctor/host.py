@@ -1,6 +1,6 @@
 """A node's Engine, disks and ports, and the edge's certificate."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from cryptography import x509
@@ -8,6 +8,7 @@ from cryptography import x509
 from modelyard.doctor import Finding
 from modelyard.node.folder import in_words
 from modelyard.plain import Json, dig
+from modelyard.plan.certificates import date_problem
 from modelyard.providers.placement import engine_fault, is_active
 
 _ROOM_FOR_IMAGES = 30 * 2**30  # an update holds two of a CUDA engine
@@ -22,8 +23,8 @@ def engine(node: Json) -> Finding:
     return Finding("ok", "engine", f"Docker Engine {dig(node, 'Description.Engine.EngineVersion')}")
 
 
-def disks(facts: Json, root: str | None, sizes: Mapping[str, int | None]) -> Iterator[Finding]:
-    """`sizes` are the folders of the node's models: what each would fetch, or None if it must be in place."""
+def disks(facts: Json, root: str | None, sizes: Mapping[str, int | None], models: Iterable[str]) -> Iterator[Finding]:
+    """`sizes` are the folders of the node's `models`: what each would fetch, or None if it must be in place."""
     if (free := facts["imagesFree"]) is not None:
         advice = "" if free >= _ROOM_FOR_IMAGES else ". An engine's image may not fit: see `docker system df`"
         yield Finding("warn" if advice else "ok", "disk", f"{in_words(free)} free for images{advice}")
@@ -32,12 +33,15 @@ def disks(facts: Json, root: str | None, sizes: Mapping[str, int | None]) -> Ite
     if (free := facts["free"][root]) is None:
         yield Finding("fail", "weights", f"site.weights, {root}, does not exist. Create it on the node")
         return
-    absent = {folder: size for folder, size in sizes.items() if facts["free"][folder] is None}
-    for folder in (folder for folder, size in absent.items() if size is None):
-        yield Finding("fail", "weights", f"{folder} does not exist. Put the weights there, or correct `weights`")
-    needed = sum(size or 0 for size in absent.values())
+    problems = {model: problem for model in models if (problem := facts["weightsProblems"].get(model))}
+    for model, problem in problems.items():
+        yield Finding("fail", "weights", f"{model} cannot start: {problem}")
+    needed = sum(size or 0 for folder, size in sizes.items() if facts["free"][folder] is None)
     text = f"{root} has {in_words(free)} free, and {in_words(needed)} are still to be fetched"
-    yield Finding("ok", "weights", text) if needed <= free else Finding("fail", "weights", f"{text}. Make room")
+    if needed > free:
+        yield Finding("fail", "weights", f"{text}. Make room")
+    elif not problems:
+        yield Finding("ok", "weights", text)
 
 
 def port(number: int, facts: Json | None, publishers: list[str], own: str) -> Finding:
@@ -61,8 +65,8 @@ def certificate(pem: str, now: datetime) -> Finding:
         end = x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc
     except ValueError:
         return Finding("fail", "certificate", "is not a certificate. Give PEM that starts with BEGIN CERTIFICATE")
-    if end < now:
-        return Finding("fail", "certificate", f"expired on {end:%Y-%m-%d}. Renew it")
+    if problem := date_problem(pem, now):
+        return Finding("fail", "certificate", problem)
     if end < now + _SOON:
         return Finding("warn", "certificate", f"expires on {end:%Y-%m-%d}, in {(end - now).days} days. Renew it")
     return Finding("ok", "certificate", f"expires on {end:%Y-%m-%d}")

@@ -1,17 +1,20 @@
 """Whether a cluster is ready for a stack."""
 
+import asyncio
 from collections.abc import Iterator
+from pathlib import PurePosixPath
 
 from modelyard.doctor import Finding, Report, certificate
-from modelyard.kube import capacity
+from modelyard.errors import ModelyardError
+from modelyard.kube import capacity, health, jobs
 from modelyard.kube.client import Cluster, Forbidden
-from modelyard.manifests import placement
-from modelyard.manifests.bundle import Bundle, Item, target_of
-from modelyard.manifests.objects import annotation, condition, key_of, label, manifest, pod_templates
+from modelyard.manifests import inspection, placement
+from modelyard.manifests.bundle import Bundle, Item, Server, target_of
+from modelyard.manifests.objects import WORKLOADS, annotation, condition, key_of, label, manifest, pod_templates
 from modelyard.plain import Json, dig
 from modelyard.plan.stack import Plan
 from modelyard.project import StackFile
-from modelyard.units import numbers_in
+from modelyard.units import numbers_in, parse_duration
 
 _OLDEST = (1, 30)  # which has the preStop sleep
 
@@ -35,6 +38,7 @@ def examine(cluster: Cluster, file: StackFile, plan: Plan[Bundle]) -> Report:
             else Finding("ok", "nodes", "one can take it")
         )
         report[name] = [Finding("fail", "nodes", problem) if problem else fine]
+        report[name] += _weights(cluster, server, plan.documents[name].release.folder)
     if edge := file.stack.edge:
         report["edge"] = [*_address(cluster, namespace, file.names.edge), certificate.check(file, edge)]
     return report
@@ -98,6 +102,27 @@ def _claims(cluster: Cluster, file: StackFile, items: list[Item]) -> Iterator[Fi
             and not dig(item.manifest, "spec.storageClassName")
         ):
             yield Finding("fail", "storage", f"the claim {item.key.name} needs a default StorageClass. Mark one")
+
+
+def _weights(cluster: Cluster, server: Server, folder: PurePosixPath | None) -> Iterator[Finding]:
+    """Check, on its own nodes, that a model which runs from these weights could load them again."""
+    if not server.weights_job:
+        return
+    key = server.workload
+    try:
+        live = cluster.find(manifest(WORKLOADS[key.kind], key.kind, key.name, key.namespace))
+        if not live or str(folder) not in str(live["spec"]):
+            return
+        nodes = sorted({pod["spec"].get("nodeName") for pod in health.pods_of(cluster, live)} - {None})
+        job = inspection.job_for(server.weights_job)
+        problem, _ = asyncio.run(jobs.run(cluster, key, job, nodes, parse_duration("2m"), lambda _: None))
+    except ModelyardError as error:
+        yield Finding("warn", "weights", f"not checked: {error}")
+        return
+    if problem:
+        yield Finding("fail", "weights", "it could not start again", problem.splitlines())
+    else:
+        yield Finding("ok", "weights", "its files are whole")
 
 
 def _node(node: Json, resource: str) -> Finding:

@@ -12,7 +12,7 @@ from modelyard.plain import Json, dig
 from modelyard.plan import traefik
 from modelyard.plan.resolve import Resolved
 from modelyard.plan.stack import resolve_model
-from modelyard.plan.weights_job import python_image
+from modelyard.plan.weights_job import order_for, python_image
 from modelyard.project import StackFile
 from modelyard.providers import companions, jobs, placement
 from modelyard.providers.engine import Engine, Refusal, connect
@@ -29,7 +29,8 @@ def examine(file: StackFile) -> Report:
     models = [resolve_model(file, name) for name in stack.models]
     nodes, info = engine.get("/nodes"), engine.get("/info")
     folders = [*filter(None, [stack.site.weights]), *_sizes(file, models)]
-    facts, problem = _probe(file, engine, nodes, folders)
+    weights = _weights_to_inspect(file, engine, models)
+    facts, problem = _probe(file, engine, nodes, {"folders": folders, "weights": weights})
 
     own_id = info["Swarm"]["NodeID"]
     has_cards = [
@@ -52,7 +53,7 @@ def examine(file: StackFile) -> Report:
             hosted = [
                 m for m in models if placement.meets(node, m.model.placement) and (is_gpu_node or not m.model.gpus)
             ]
-            found += host.disks(own_facts, stack.site.weights, _sizes(file, hosted))
+            found += host.disks(own_facts, stack.site.weights, _sizes(file, hosted), [m.name for m in hosted])
         if stack.edge and placement.meets(node, stack.edge.placement):
             found += _ports(engine, stack.edge, own_facts, file.names.traefik)
     return report | ({"edge": [certificate.check(file, stack.edge)]} if stack.edge else {})
@@ -68,16 +69,28 @@ def _sizes(file: StackFile, models: list[Resolved]) -> dict[str, int | None]:
     }
 
 
-def _probe(
-    file: StackFile, engine: Engine, nodes: list[Json], folders: list[str]
-) -> tuple[dict[str, Json], str | None]:
+def _weights_to_inspect(file: StackFile, engine: Engine, models: list[Resolved]) -> dict[str, Json]:
+    """Return, by model, the orders for the weights that must be there now: those in place, and those in service."""
+    orders = {}
+    for resolved in models:
+        if not resolved.folder:
+            continue
+        order = order_for(file.stack.site, resolved, resolved.folder)
+        live = engine.find("services", file.names.model(resolved.name))
+        mounted = [mount.get("Source") for mount in dig(live, "Spec.TaskTemplate.ContainerSpec.Mounts") or []]
+        if not resolved.is_fetched or order.name in mounted:
+            orders[resolved.name] = vars(order)
+    return orders
+
+
+def _probe(file: StackFile, engine: Engine, nodes: list[Json], asked: Json) -> tuple[dict[str, Json], str | None]:
     """The API tells nothing of a host's files, so a job looks at them."""
     owner, name = owner_name(file.project_name(), file.name), Names(file.name).models
     inputs = {
         "swarm": {"host": file.stack.swarm.host, "context": file.stack.swarm.context, "owner": owner},
         "image": python_image(file.stack),
         "resolveImage": "never",
-        "command": on_node.command("probe", folders),
+        "command": on_node.command("probe", asked),
         "env": {VISIBLE_DEVICES: "void"},
         "mounts": {"/host": {"source": "/", "readOnly": True}},
     }

@@ -17,6 +17,7 @@ from modelyard.node.folder import CHUNK, Folder, in_words, length_of
 from modelyard.node.hub import File, Hub, Unreachable, select
 
 T = TypeVar("T")
+LISTING = ".modelyard/files.json"  # of the revision's files, in its folder
 _ATTEMPTS = 5  # in a row that bring no byte
 _SPARE_BYTES = 2**28
 
@@ -50,7 +51,7 @@ class Fetch:
 
     def _listing(self) -> list[File]:
         """A commit's files never change, so the hub is asked once."""
-        copy, draft = self._own / "files.json", self._own / "files.part"
+        copy, draft = self.folder.path / LISTING, self._own / "files.part"
         if not copy.exists():
             files = _patiently(lambda: self.hub.listing(self.repository, self.revision))
             if any("*" in file.digest for file in files):  # as a gated repository's are, for a stranger

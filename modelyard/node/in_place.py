@@ -8,27 +8,37 @@ from pathlib import Path
 from typing import BinaryIO
 
 from modelyard.errors import ModelyardError
+from modelyard.node import gguf
 from modelyard.node.folder import Folder, length_of
 from modelyard.node.hub import File, parts_of
 
 _MAX_HEADER = 100_000_000
-_GGUF_TEXT, _GGUF_ARRAY = 8, 9
-_GGUF_SIZES = {0: 1, 1: 1, 2: 2, 3: 2, 4: 4, 5: 4, 6: 4, 7: 1, 10: 8, 11: 8, 12: 8}  # of its other kinds of value
 
 
 def check(folder: Folder, needed: Sequence[str], extras: Sequence[File]) -> int:
     """`needed` is what the engine opens first. Returns the number of files that were checked."""
-    named = [part for name in needed for part in parts_of(name)]
-    ggufs = [name for name in named if name.lower().endswith(".gguf")]
-    names = ggufs or [*named, *_safetensors(folder)]
-    for name in names:
-        if fault := _fault_of(folder.path / name, is_format_known=bool(needed)):
-            raise ModelyardError(f"{folder.name}/{name} {fault}. Copy it again, or correct `weights`")
+    names = check_lengths(folder, needed)
+    ggufs = _ggufs(needed)
     listed = [file for file in _checksums(folder) if not ggufs or file.path in ggufs]
     if wrong := folder.failing("checking", [*listed, *extras], folder.is_sound):
         fix = f"Fetch it from {wrong[0].url}" if wrong[0].url else "Copy it again, or correct SHA256SUMS"
         raise ModelyardError(f"{folder.name}/{wrong[0].path} is missing or has the wrong hash. {fix}")
     return len({*names, *(file.path for file in listed)})
+
+
+def check_lengths(folder: Folder, needed: Sequence[str]) -> list[str]:
+    """Check that the files are there and as long as their headers say, and return their names. Nothing is hashed."""
+    names = _ggufs(needed) or [*needed, *_safetensors(folder)]
+    if not needed:  # a custom engine may open any of them
+        names += sorted(path.name for path in folder.path.glob("*.gguf"))
+    for name in names:
+        if fault := _fault_of(folder.path / name, is_format_known=bool(needed)):
+            raise ModelyardError(f"{folder.name}/{name} {fault}. Copy it again, or correct `weights`")
+    return names
+
+
+def _ggufs(needed: Sequence[str]) -> list[str]:
+    return [part for name in needed for part in parts_of(name) if part.lower().endswith(".gguf")]
 
 
 def _safetensors(folder: Folder) -> list[str]:
@@ -58,7 +68,7 @@ def _checksums(folder: Folder) -> Iterator[File]:
 def _fault_of(path: Path, is_format_known: bool) -> str | None:
     if not path.is_file():
         return "is missing, or is a link that leads out of the folder"
-    measure = {".gguf": _least_gguf_length, ".safetensors": _safetensors_length}.get(path.suffix.lower())
+    measure = {".gguf": gguf.expected_length, ".safetensors": _safetensors_length}.get(path.suffix.lower())
     try:
         with path.open("rb") as file:
             return "is cut short" if measure and measure(file) > length_of(path) else None
@@ -66,38 +76,8 @@ def _fault_of(path: Path, is_format_known: bool) -> str | None:
         return f"is not a whole {path.suffix} file" if is_format_known else None
 
 
-def _read(file: BinaryIO, layout: str) -> tuple[int, ...]:
-    return struct.unpack(f"<{layout}", file.read(struct.calcsize(f"<{layout}")))
-
-
 def _safetensors_length(file: BinaryIO) -> int:
-    tensors = json.loads(file.read(min(_read(file, "Q")[0], _MAX_HEADER)))
+    (header_length,) = struct.unpack("<Q", file.read(8))
+    tensors = json.loads(file.read(min(header_length, _MAX_HEADER)))
     ends = [int(tensor["data_offsets"][1]) for name, tensor in tensors.items() if name != "__metadata__"]
     return file.tell() + max(ends, default=0)
-
-
-def _least_gguf_length(file: BinaryIO) -> int:
-    """Up to the start of its last tensor, whose own length depends on the quantisation."""
-    if file.read(4) != b"GGUF":
-        raise ValueError
-    _version, tensors, keys = _read(file, "IQQ")
-    for _ in range(keys):
-        _skip(file, _GGUF_TEXT)
-        _skip(file, *_read(file, "I"))
-    last = 0
-    for _ in range(tensors):
-        _skip(file, _GGUF_TEXT)
-        file.seek(8 * _read(file, "I")[0], 1)
-        last = max(last, _read(file, "IQ")[1])
-    return file.tell() + last + bool(tensors)
-
-
-def _skip(file: BinaryIO, kind: int, count: int = 1) -> None:
-    if kind not in (_GGUF_TEXT, _GGUF_ARRAY):
-        file.seek(count * _GGUF_SIZES[kind], 1)
-        return
-    for _ in range(count):
-        if kind == _GGUF_TEXT:
-            file.seek(_read(file, "Q")[0], 1)
-        else:
-            _skip(file, *_read(file, "IQ"))

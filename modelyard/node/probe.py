@@ -5,16 +5,23 @@ import re
 import shutil
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+from modelyard.node import inspection
+from modelyard.node.weights import Order
 
 _DAEMON_KEYS = ("default-runtime", "node-generic-resources", "runtimes", "data-root")
 _LISTENING = r"(?m)^ *\d+: [0-9A-F]+:([0-9A-F]{4}) \S+ 0A "
 
 
-def facts(root: Path, folders: list[str]) -> dict[str, Any]:
-    """daemon.json may hold a proxy's password, so only some of its keys are passed on."""
+def facts(root: Path, folders: list[str], weights: Mapping[str, Order] = {}) -> dict[str, Any]:
+    """Return what `doctor` needs to know of the node. `weights` are those to inspect, by model.
+
+    daemon.json may hold a proxy's password, so only some of its keys are passed on.
+    """
 
     def text(path: str) -> str:
         return (root / path).read_text(errors="replace") if (root / path).is_file() else ""
@@ -36,6 +43,10 @@ def facts(root: Path, folders: list[str]) -> dict[str, Any]:
         ),
         "imagesFree": _free(root, data_root),
         "free": {folder: _free(root, folder) for folder in folders},
+        "weightsProblems": {
+            model: inspection.problem_of(replace(order, folder=str(_on_host(root, order.name))))
+            for model, order in weights.items()
+        },
     }
 
 
@@ -47,14 +58,21 @@ def _parsed(parse: Callable[[str], Any], text: str) -> dict[str, Any] | None:
 
 
 def _free(root: Path, folder: str) -> int | None:
-    """None if it does not exist. A link is followed as the host would."""
+    """None if it does not exist."""
+    inside = _on_host(root, folder)
+    return shutil.disk_usage(inside).free if inside.exists() else None
+
+
+def _on_host(root: Path, folder: str) -> Path:
+    """Return where a folder of the host is under `root`. A link is followed as the host would."""
     path = Path("/")
     for part in Path(folder).parts[1:]:
         inside = root / (path / part).relative_to("/")
         path /= inside.readlink() if inside.is_symlink() else part
-    inside = root / path.relative_to("/")
-    return shutil.disk_usage(inside).free if inside.exists() else None
+    return root / path.relative_to("/")
 
 
 if __name__ == "__main__":
-    print(json.dumps(facts(Path("/host"), json.loads(sys.argv[1]))))
+    asked = json.loads(sys.argv[1])
+    orders = {model: Order(**order) for model, order in asked["weights"].items()}
+    print(json.dumps(facts(Path("/host"), asked["folders"], orders)))

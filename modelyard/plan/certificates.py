@@ -1,18 +1,44 @@
 """Checking a certificate before it is deployed. Given a bad one, Traefik would quietly serve its own."""
 
+import hashlib
+from datetime import datetime
+
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
 from modelyard.validation import Mistake
 
-_CERTIFICATE, _KEY = ("edge", "tls", "certificate"), ("edge", "tls", "key")
+PATH, _KEY = ("edge", "tls", "certificate"), ("edge", "tls", "key")
+LABEL = "tls.certificate"  # on the gate, with the fingerprint of the certificate that it was deployed with
+
+
+def fingerprint(certificate_pem: str) -> str:
+    """Return a short hash of a certificate, which does not depend on its line ends."""
+    return hashlib.sha256("".join(certificate_pem.split()).encode()).hexdigest()[:16]
+
+
+def date_problem(certificate_pem: str, now: datetime) -> str | None:
+    """Say why clients refuse the certificate at this time, if they do.
+
+    This is no part of `check_pair`, because a plan must still be made for a certificate that expired in service.
+    """
+    try:
+        certificate = x509.load_pem_x509_certificate(certificate_pem.encode())
+    except ValueError:  # `check_pair` says so
+        return None
+    start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
+    if now > end:
+        return f"expired on {end:%Y-%m-%d}. Renew it"
+    if now < start:
+        return f"is not valid before {start:%Y-%m-%d %H:%M} UTC. Deploy it then, or check this machine's clock"
+    return None
 
 
 def check_pair(certificate_pem: str, key_pem: str, host: str) -> None:
     try:
         certificate = x509.load_pem_x509_certificate(certificate_pem.encode())
     except ValueError:
-        raise Mistake(_CERTIFICATE, "is not a certificate. Give PEM that starts with BEGIN CERTIFICATE") from None
+        raise Mistake(PATH, "is not a certificate. Give PEM that starts with BEGIN CERTIFICATE") from None
     try:
         key = load_pem_private_key(key_pem.encode(), password=None)
     except TypeError:
@@ -23,7 +49,7 @@ def check_pair(certificate_pem: str, key_pem: str, host: str) -> None:
         raise Mistake(_KEY, "does not belong to the first certificate. Give its own key, and put the chain after it")
     names = _names(certificate)
     if names and not {host.lower(), f"*.{host.lower().partition('.')[2]}"} & set(names):
-        raise Mistake(_CERTIFICATE, f"is for {', '.join(names)}, not {host}. Give one for edge.host")
+        raise Mistake(PATH, f"is for {', '.join(names)}, not {host}. Give one for edge.host")
 
 
 def _names(certificate: x509.Certificate) -> list[str]:

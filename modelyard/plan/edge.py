@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from modelyard.charts.edge.files import gate
-from modelyard.plan import traefik
-from modelyard.plan.certificates import check_pair
+from modelyard.plan import certificates, traefik
 from modelyard.release import Release
 from modelyard.stackfile.edge import Edge
 from modelyard.stackfile.names import Names
@@ -29,7 +28,17 @@ def release(names: Names, stack: Stack, edge: Edge, secrets: Secrets, hash_key: 
     }
     places = {name: (f"http://{names.model(name)}:{it.port}", names.model(name)) for name, it in stack.models.items()}
     files = {"policy": policy(names, stack, edge, places), **secret_files(names, edge, secrets, hash_key)}
-    return built_in("edge", names.edge, values).filled(files)
+    rendered = built_in("edge", names.edge, values).filled(files)
+    spec = rendered.services[names.gate].spec
+    labelled = spec.model_copy(update={"labels": spec.labels | gate_labels(edge, secrets)})
+    return rendered.changing(names.gate, spec=labelled)
+
+
+def gate_labels(edge: Edge, secrets: Secrets) -> dict[str, str]:
+    """Return the labels by which a later run can tell which certificate is in service."""
+    if not edge.tls.certificate:
+        return {certificates.LABEL: "acme"}
+    return {certificates.LABEL: certificates.fingerprint(secrets.text(edge.tls.certificate))}
 
 
 def policy(names: Names, stack: Stack, edge: Edge, places: Mapping[str, tuple[str, str]]) -> bytes:
@@ -62,7 +71,7 @@ def secret_files(names: Names, edge: Edge, secrets: Secrets, hash_key: str, **ad
     if edge.tls.certificate and edge.tls.key:
         certificate, key = secrets.text(edge.tls.certificate), secrets.text(edge.tls.key)
         if secrets.are_real:
-            check_pair(certificate, key, edge.host)
+            certificates.check_pair(certificate, key, edge.host)
         credentials["routes"] = traefik.certificate_routes(as_pem(certificate), as_pem(key))
     files = {
         "credentials": _as_json(credentials),
