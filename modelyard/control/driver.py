@@ -17,6 +17,7 @@ import yaml
 from pulumi import automation
 
 from modelyard import yamltree
+from modelyard.atomic import write_file, write_files
 from modelyard.commands.deploy import explained
 from modelyard.control import own_state
 from modelyard.control.settings import Setup
@@ -79,11 +80,11 @@ class Driver:
         project = {"name": file.project_name(), "runtime": "python"} | (
             {"backend": {"url": backend}} if backend else {}
         )
-        if not (folder := self._folder / f"{hash((content, repr(project))):x}").exists():
-            folder.mkdir()
-            (folder / "Pulumi.yaml").write_text(yaml.safe_dump(project))
-            (folder / "__main__.py").write_text(PROGRAM)
-            (folder / settings.name).write_bytes(content)
+        folder = self._folder / f"{hash((content, repr(project))):x}"
+        if not (folder / settings.name).exists():
+            folder.mkdir(exist_ok=True)
+            program = {folder / "Pulumi.yaml": yaml.safe_dump(project), folder / "__main__.py": PROGRAM}
+            write_files({**program, folder / settings.name: content})
         return folder
 
     def _stack(self, file: StackFile, **variables: str) -> automation.Stack:
@@ -114,7 +115,7 @@ class Driver:
         with explained(file.name, events):
             stack = self._stack(file, **{SCOPE: str(scope_file), "MODELYARD_RETRY": str(int(retry))})
             scope = scope_for((stack.export_stack().deployment or {}).get("resources") or [])
-            scope_file.write_text(json.dumps(asdict(scope)))
+            write_file(scope_file, json.dumps(asdict(scope)))
             try:
                 self._deploy(stack, scope.targets, events, show)
             except automation.ConcurrentUpdateError as error:
