@@ -127,7 +127,8 @@ class Kubernetes(Target[Bundle]):
         return build(Given(self.file, secrets, hash_key, survey.facts(self.cluster, self.file)), commits)
 
     def look(self, releases: Iterable[Bundle] = ()) -> ClusterLook:
-        return ClusterLook(self.cluster, self.file, survey.owned(self.cluster, self.file, releases))
+        releases = list(releases)
+        return ClusterLook(self.cluster, self.file, survey.owned(self.cluster, self.file, releases), releases)
 
     def listen(self, releases: Iterable[Bundle], wake: Callable[[], None]) -> None:
         """To the workloads. An edit of anything else waits for the next look."""

@@ -88,7 +88,7 @@ class Swarm(Target[Release]):
         return build(self.file, secrets, hash_key, commits)
 
     def look(self, releases: Iterable[Release] = ()) -> SwarmLook:
-        return SwarmLook(self._engine, self._owner, self.file.stack)
+        return SwarmLook(self._engine, self._owner, self.file.stack, releases)
 
     def listen(self, releases: Iterable[Release], wake: Callable[[], None]) -> None:
         with (
