@@ -11,11 +11,13 @@ from modelyard.cluster.images import in_mirror, path_of
 from modelyard.distributions import installed_for
 from modelyard.errors import ModelyardError
 from modelyard.kube import PLUGIN_VERSION
+from modelyard.manifests.bundle import Facts, Given
 from modelyard.manifests.objects import annotation
 from modelyard.plan.stack import Plan, resolve_model
 from modelyard.plan.weights_job import python_image
 from modelyard.project import StackFile
 from modelyard.providers.images import familiar, registry_of
+from modelyard.targets.kubernetes_plan import unsealed
 
 PULUMI_CLI = "3.125.0"
 _NAME_THE_SYSTEM = "A driver's tag names the nodes' system. Give --node-system, such as ubuntu24.04 or rhel9.6."
@@ -31,7 +33,7 @@ class Need:
 def needs(file: StackFile, system: str | None = None) -> tuple[list[Need], list[str]]:
     """And what could not be found out."""
     cluster, origin = file.stack.cluster, _without_mirrors(file)
-    plan = targets.offline(origin)
+    plan = _whole_plan(origin)
     if plan.problems:
         raise ModelyardError("\n".join(plan.problems.values()))
     found = [*_images(file, origin, plan), *_charts(file), *_models(file, plan), *_own(file)]
@@ -45,6 +47,13 @@ def needs(file: StackFile, system: str | None = None) -> tuple[list[Need], list[
     elif any("-SYSTEM" in need.name for need in found):
         notes.append(_NAME_THE_SYSTEM)
     return sorted(set(found)), notes
+
+
+def _whole_plan(file: StackFile) -> Plan[Any]:
+    """Returns all that the stack runs, including what Argo CD deploys after a hand-over."""
+    if file.stack.kubernetes:
+        return unsealed(Given(file, file.stand_ins(), "no key", Facts()))
+    return targets.offline(file)
 
 
 def _without_mirrors(file: StackFile) -> StackFile:
