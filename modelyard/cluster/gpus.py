@@ -49,6 +49,18 @@ def kinds(gpus: Gpus) -> set[str]:
     return {WHOLE, f"{WHOLE}.shared", *shared, *(f"nvidia.com/mig-{profile}" for profile in profiles)}
 
 
+def offered_instead(gpus: Gpus, kind: str) -> str | None:
+    """Returns the name that GPUs of this kind have on every node, if time slicing leaves none under their own."""
+    profiles = gpus.time_slicing.values()
+    resource = kind.removesuffix(".shared")
+    renames = [slices.rename and slices.resource == resource for slices in profiles]
+    if kind != resource:
+        # With no profile at all, a patch of the operator's settings may still share the GPUs.
+        return resource if profiles and not any(renames) else None
+    covers_every_node = any(not slices.nodes for slices in profiles)
+    return f"{kind}.shared" if covers_every_node and all(renames) else None
+
+
 def _named_by_content(name: str, files: dict[str, Json]) -> Json:
     """The operator's pods do not notice an edit, but they do a new name."""
     data = {key: yaml.safe_dump(content) for key, content in files.items()}

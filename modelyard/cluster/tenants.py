@@ -48,6 +48,7 @@ def _quota(cluster: Cluster, name: str, tenant: Tenant) -> Json:
         raise Mistake(
             ["cluster", "tenants", name, "devices", kind], f"is not another kind that this cluster offers. {fix}"
         )
+    _check_that_a_node_offers_its_gpus(cluster, name, tenant)
     counts = dict.fromkeys(sorted(kinds), 0) | {gpus.WHOLE: tenant.gpus, "cpu": tenant.cpus} | tenant.devices
     amounts = {kind: str(count) for kind, count in counts.items()}
     amounts |= {"memory": parts.quantity(tenant.memory), "storage": parts.quantity(tenant.storage)}
@@ -57,6 +58,19 @@ def _quota(cluster: Cluster, name: str, tenant: Tenant) -> Json:
         "services.loadbalancers": "0",
     }
     return manifest("v1", "ResourceQuota", _NAME, name, spec={"hard": hard})
+
+
+def _check_that_a_node_offers_its_gpus(cluster: Cluster, name: str, tenant: Tenant) -> None:
+    for kind, count in ({gpus.WHOLE: tenant.gpus} | tenant.devices).items():
+        offered = gpus.offered_instead(cluster.gpus, kind)
+        if count and offered:
+            key = ["gpus"] if kind == gpus.WHOLE else ["devices", kind]
+            setting = f"gpus: {count}" if offered == gpus.WHOLE else f"devices: {{{offered}: {count}}}"
+            raise Mistake(
+                ["cluster", "tenants", name, *key],
+                f"no node can meet this quota, because under cluster.gpus.timeSlicing every node offers {offered} "
+                f"in place of {kind}. Write `{setting}`, or change what is sliced and on which `nodes`",
+            )
 
 
 def _defaults(name: str) -> Json:
