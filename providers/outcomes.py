@@ -6,7 +6,7 @@ An error that is raised early abandons the other services. One that is only logg
 import asyncio
 import signal
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Collection, Coroutine, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -14,7 +14,10 @@ from weakref import WeakKeyDictionary
 import pulumi
 from pulumi.runtime import get_root_resource
 
-from modelyard.providers.secrecy import redact
+from modelyard.plain import Json
+from modelyard.providers import secrecy
+from modelyard.providers.masking import KnownSecrets
+from modelyard.providers.redaction import redact
 
 
 @dataclass
@@ -22,6 +25,8 @@ class _Run:
     pending: list[asyncio.Task[str | None]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     secrets: set[str] = field(default_factory=set)
+    secret_names: set[str] = field(default_factory=set)
+    services: dict[str, KnownSecrets] = field(default_factory=dict)
 
 
 # Keyed by stack, because the Automation API can run several programs in one process.
@@ -35,6 +40,24 @@ def _this_run() -> _Run:
 def keep_out_of_messages(secrets: Iterable[str]) -> None:
     """A task may print its own secrets, and we quote its log."""
     _this_run().secrets.update(secrets)
+
+
+def note_known_secret(name: str) -> None:
+    """Note that the content of this Swarm secret is kept out of messages, so its tasks' logs may be quoted."""
+    _this_run().secret_names.add(name)
+
+
+def note_service(name: str, form: Json, secret_parts: Collection[str]) -> None:
+    """Note which of a service's values are secret."""
+    keep_out_of_messages(secrecy.credentials_in(form, secret_parts))
+    _this_run().services[name] = secrecy.known_from(form, secret_parts)
+
+
+def known_secrets(service: str) -> KnownSecrets:
+    """Return what the run knows about a service's secrets. `doctor` follows jobs with no run, and knows none."""
+    run = _this_run() if get_root_resource() else _Run()
+    of_the_stack = KnownSecrets(frozenset(run.secrets), frozenset(run.secret_names))
+    return of_the_stack | run.services.get(service, KnownSecrets())
 
 
 def redacted(text: str) -> str:

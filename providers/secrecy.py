@@ -3,10 +3,14 @@
 A part is a field, such as `args`, or one entry of a free-text map, such as `env.TOKEN`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from modelyard.plain import Json
+from modelyard.providers.masking import KnownSecrets
+from modelyard.providers.redaction import looks_secret, texts_to_mask
+from modelyard.providers.redaction import redact as redact
 
 FREE_TEXT_MAPS = ("env", "labels", "containerLabels")
 _OTHER_TEXT = ("command", "args", "healthcheck", "logging", "mounts")
@@ -32,19 +36,55 @@ def _by_part(form: Json) -> Json:
     return fields | {f"{field}.{key}": value for field in FREE_TEXT_MAPS for key, value in form.get(field, {}).items()}
 
 
+def free_text(form: Json) -> Json:
+    """Return, by part, the values in which a secret could be written."""
+    return _by_part({field: form[field] for field in (*FREE_TEXT_MAPS, *_OTHER_TEXT) if field in form})
+
+
 def parts_holding(form: Json, secrets: Collection[str]) -> frozenset[str]:
     """A short secret counts only as a whole value, or it would be found everywhere."""
-    free_text = {field: form[field] for field in (*FREE_TEXT_MAPS, *_OTHER_TEXT) if field in form}
     return frozenset(
         part
-        for part, value in _by_part(free_text).items()
+        for part, value in free_text(form).items()
         for text in _texts(value)
         if text in secrets or any(len(secret) > 5 and secret in text for secret in secrets)
     )
 
 
-def secret_texts(form: Json, secret: Collection[str]) -> list[str]:
-    return [text for part, value in _by_part(form).items() if part in secret for text in _texts(value)]
+def is_in(form: Json, parts: Collection[str], text: str) -> bool:
+    """Tell whether one of these parts holds the text."""
+    return any(text in whole for part, value in _by_part(form).items() if part in parts for whole in _texts(value))
+
+
+def credentials_in(form: Json, secret: Collection[str]) -> set[str]:
+    """Return the secret values that look like credentials. Those are masked in every message of the stack."""
+    return {value for name, value in _named_values(form, secret) if looks_secret(name, value)}
+
+
+def values_in(form: Json, secret: Collection[str]) -> set[str]:
+    """Return the secret values that are not plainly settings. Those are masked in what the service itself says."""
+    return {text for name, value in _named_values(form, secret) for text in texts_to_mask(name, value)}
+
+
+def known_from(form: Json, secret: Collection[str]) -> KnownSecrets:
+    """Return what a declared spec tells about the secrets in its tasks' logs."""
+    public = values_in(form, free_text(form).keys() - secret)
+    return KnownSecrets(frozenset(values_in(form, secret)), public=frozenset(public))
+
+
+def _named_values(form: Json, parts: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Yield each entry with its key, and each word of a command with the flag or variable that comes before it."""
+    for part, value in _by_part(form).items():
+        field, _, key = part.partition(".")
+        if part in parts and field in FREE_TEXT_MAPS:
+            yield key, value
+        elif part in parts:
+            name = ""
+            for text in _texts(value):
+                for word, equals in re.findall(r"""([^\s"'=;]+)(=?)""", text):
+                    is_name = bool(equals) or word.startswith("-")
+                    yield "" if is_name else name, word
+                    name = word if is_name else ""
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -55,10 +95,5 @@ def _texts(value: Any) -> Iterator[str]:
             yield from _texts(item)
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
-    """Works line by line, since a log may hold only some lines of a secret."""
-    lines = {line.strip() for secret in secrets for line in secret.splitlines()}
-    for line in sorted(lines, key=len, reverse=True):
-        if len(line) > 2:  # a lone brace tells nothing, and hiding each would hide the text
-            text = text.replace(line, "[secret]")
-    return text
+def secret_texts(form: Json, secret: Collection[str]) -> list[str]:
+    return [text for part, value in _by_part(form).items() if part in secret for text in _texts(value)]
