@@ -12,6 +12,7 @@ from modelyard.errors import ModelyardError
 from modelyard.kube import capacity, jobs, records
 from modelyard.kube.client import Forbidden, Objects
 from modelyard.kube.compare import Comparison
+from modelyard.manifests import inspection
 from modelyard.manifests.bundle import WEIGHTS, Bundle, Server
 from modelyard.manifests.objects import annotation, key_of
 from modelyard.plain import Json, dig
@@ -81,12 +82,12 @@ class Inference(ReleaseComponent):
         hosts = [key_of(node).name for node in self._room.hosts(server, self._site.gpu.resource)]
         work = [("image", server.image_job, hosts)]
         is_checked = is_up and annotation(found.item.manifest, WEIGHTS) == (annotation(found.live, WEIGHTS) or None)
-        if server.weights_job and not is_checked:
+        if server.weights_job:
+            # Weights that were hashed before may have been cut or deleted since, which a quick look finds.
+            template = inspection.job_for(server.weights_job) if is_checked else server.weights_job
             # One copy is enough, and a claim that one node holds can be written only from there.
             holders = [pod["spec"].get("nodeName") for pod in self._room.pods_of([server.workload.name])]
-            work.append(
-                ("weights", server.weights_job, [*filter(None, holders)][:1] if self._site.weights_claim else hosts)
-            )
+            work.append(("weights", template, [*filter(None, holders)][:1] if self._site.weights_claim else hosts))
         problems = await asyncio.gather(*(self._run(server, *job) for job in work))
         return "\n".join(filter(None, problems)) or None
 

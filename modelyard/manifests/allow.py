@@ -1,7 +1,7 @@
 """The allow-list on Kubernetes: what an application takes beyond its own namespace."""
 
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Container, Iterator
 
 from modelyard.manifests.arranging import CONTENTS
 from modelyard.manifests.bundle import Bundle, Given
@@ -15,7 +15,7 @@ _RESERVED = (OWN_PREFIX, "pulumi.com/")
 _OF_THE_HOST = {"hostNetwork": "network", "hostPID": "pid", "hostIPC": "ipc"}
 
 
-def needs_of(given: Given, app: Application, bundle: Bundle, taken_hosts: Collection[str]) -> Iterator[Need]:
+def needs_of(given: Given, app: Application, bundle: Bundle, taken_hosts: Container[str]) -> Iterator[Need]:
     objects = [item.manifest for item in bundle.items]
     for item in objects:
         yield from _place(given, app, item)
@@ -51,15 +51,16 @@ def _marks(item: Json) -> Iterator[Need]:
                 yield Need(str(key_of(item)), f"sets the reserved label or annotation {name}")
 
 
-def _traffic(item: Json, taken_hosts: Collection[str]) -> Iterator[Need]:
+def _traffic(item: Json, taken_hosts: Container[str]) -> Iterator[Need]:
     place, spec = str(key_of(item)), item.get("spec", {})
     if item["kind"] == "Service" and (spec.get("type") in ("NodePort", "LoadBalancer") or spec.get("externalIPs")):
         for port in spec.get("ports", []):
             yield _port(place, port.get("nodePort") or port.get("port"), port)
     if item["kind"] in ("Ingress", "Route", "HTTPRoute"):
         hosts = [*(rule.get("host") for rule in spec.get("rules", [])), spec.get("host"), *spec.get("hostnames", [])]
-        for host in sorted({str(host).lower() for host in hosts} & set(taken_hosts)):
-            yield Need(place, f"routes {host}, which is also another's", "routes", host)
+        for host in sorted({str(host).lower() for host in hosts}):
+            if host in taken_hosts:
+                yield Need(place, f"routes {host}, which is also another's", "routes", host)
 
 
 def _port(place: str, number: object, port: Json) -> Need:

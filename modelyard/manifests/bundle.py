@@ -152,6 +152,14 @@ class Given:
     def namespace(self) -> str:
         return target_of(self.file).namespace
 
+    @cached_property
+    def application_homes(self) -> frozenset[str]:
+        return frozenset(app.home for app in self.stack.applications)
+
+    @cached_property
+    def has_automated_applications(self) -> bool:
+        return any(app.sync_policy.automated for app in self.stack.applications)
+
 
 def target_of(file: StackFile) -> KubernetesTarget:
     return file.stack.kubernetes or KubernetesTarget()

@@ -61,9 +61,10 @@ def _gate(given: Given, edge: Edge, policy: bytes, credentials: bytes, placed: J
     template = parts.pod(
         given, given.names.edge, {APP: name}, main, volumes, **placed, terminationGracePeriodSeconds=100
     )
+    workload = parts.deployment(name, namespace, template, overlaps=True)
     return [
         *contents.values(),
-        parts.deployment(name, namespace, template, overlaps=True),
+        marked(workload, annotations=files.gate_labels(edge, given.secrets)),
         parts.service(name, namespace, {APP: name}, {"port": gate.PORT}),
         parts.admitting(name, namespace, {APP: name}, [parts.pods_of(given.names.traefik)]),
     ]

@@ -36,19 +36,19 @@ _WATCHED: Kinds = {
 
 def _written(given: Given, settings: ControlPlane) -> Kinds:
     """A server that deploys nothing only reads."""
-    is_automated = settings.automated or any(app.sync_policy.automated for app in given.stack.applications)
+    is_automated = settings.automated or given.has_automated_applications
     return _WRITTEN[settings.rbac.apply_with] if is_automated or settings.allow_deploy else {}
 
 
 def _namespaces(given: Given, settings: ControlPlane) -> list[str]:
-    return sorted({given.namespace, *(settings.rbac.namespaces or (app.home for app in given.stack.applications))})
+    return sorted({given.namespace, *(settings.rbac.namespaces or given.application_homes)})
 
 
 def may_write(given: Given, settings: ControlPlane, key: Key) -> bool:
     """Never its own grant."""
-    is_inside = bool(key.namespace) and (
-        settings.rbac.scope == "cluster" or key.namespace in _namespaces(given, settings)
-    )
+    others = settings.rbac.namespaces or given.application_homes
+    is_listed = key.namespace == given.namespace or key.namespace in others
+    is_inside = bool(key.namespace) and (settings.rbac.scope == "cluster" or is_listed)
     is_its_grant = key.group == RBAC and given.names.is_reserved(key.name)
     return is_inside and key.kind in _written(given, settings).get(key.group, []) and not is_its_grant
 

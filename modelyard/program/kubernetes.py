@@ -14,11 +14,12 @@ from modelyard.components.placeholders import Placeholders
 from modelyard.errors import ModelyardError
 from modelyard.kube import survey
 from modelyard.kube.compare import compare_all
-from modelyard.manifests import changes
+from modelyard.manifests import changes, claims
 from modelyard.manifests.bundle import Bundle, target_of
-from modelyard.manifests.objects import RELEASE, label
+from modelyard.manifests.objects import RELEASE, Key, key_of, label
 from modelyard.plan import logins
 from modelyard.plan.stack import Plan
+from modelyard.program import review
 from modelyard.program.kubernetes_preflight import Preflight
 from modelyard.project import StackFile
 from modelyard.providers import outcomes, scope
@@ -35,6 +36,7 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     session, preflight = Session(target.cluster, target_of(file).context), Preflight(target.cluster, file, plan)
     await session.guard.identity.future()
     due = _checked(preflight, session, hash_key)
+    due = _reviewed(preflight, secrets, due)
 
     if plan.cluster and plan.cluster.name in due:
         cluster = GpuCluster(plan.cluster, session)
@@ -73,7 +75,8 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
         outcomes.expect(ControlPlane(plan.control, session, image, waits=not run).deploy())
     await outcomes.others_settled()
     _conclude(preflight, session)
-    if run:
+    # A failed run leaves resources undeclared, and the engine would then register what depends on them twice.
+    if run and not outcomes.has_failed():
         placeholders.declare(run.kept, session.provider)
 
 
@@ -85,7 +88,7 @@ def _checked(preflight: Preflight, session: Session, hash_key: str) -> set[str]:
     due = [bundle for bundle in plan.releases if not run or bundle.name in run.releases]
     is_built_first = False
     for bundle in due:
-        ignores_drift = any(app.release == bundle.name and app.drift_detection == "manifest" for app in apps)
+        ignores_drift = preflight.ignores_drift(bundle)
         compared = compare_all(
             session.cluster, bundle, preflight.owned, ignores_drift=ignores_drift, as_server=bool(run)
         )
@@ -99,6 +102,19 @@ def _checked(preflight: Preflight, session: Session, hash_key: str) -> set[str]:
         outcomes.fail(problems[name])
     held = run.with_models if run and plan.models.name in problems else []
     return {bundle.name for bundle in due} - problems.keys() - set(held)
+
+
+def _reviewed(preflight: Preflight, secrets: Secrets, due: set[str]) -> set[str]:
+    """Warn of the claims that are left behind, and return the releases that are due, less an edge that is refused."""
+    file, run = preflight.file, scope.current()
+    gate = preflight.owned.get(Key("apps", "Deployment", target_of(file).namespace, file.names.gate))
+    marks = gate["metadata"]["annotations"] if gate else None
+    if file.names.edge in due and not review.admits_certificate(file, secrets, marks):
+        due = due - {file.names.edge}
+    bundles = [bundle for bundle in preflight.plan.releases if bundle.name in due]
+    dropped = [key_of(live) for live in preflight.left_over if not run or label(live, RELEASE) in run.prunes]
+    review.warn_of_volumes(claims.left_on_cluster(preflight.owned, bundles, dropped))
+    return due
 
 
 async def _deploy_in_waves(file: StackFile, plan: Plan[Bundle], due: set[str], session: Session) -> None:

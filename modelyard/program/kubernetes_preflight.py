@@ -20,6 +20,7 @@ from modelyard.project import StackFile
 from modelyard.providers import ownership, scope
 from modelyard.providers.base import is_switched_on
 from modelyard.report import Change
+from modelyard.stackfile.applications import Application
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,14 @@ class Preflight:
         found = [live for live in self.left_over if is_workload(live) and label(live, RELEASE) == models]
         return [] if run and models not in run.prunes else found
 
+    @cached_property
+    def _applications(self) -> dict[str, Application]:
+        return {app.release: app for app in self.file.stack.applications}
+
+    def ignores_drift(self, bundle: Bundle) -> bool:
+        app = self._applications.get(bundle.name)
+        return app is not None and app.drift_detection == "manifest"
+
     def check_the_stack(self, hash_key: str) -> None:
         for key, live in self.owned.items():
             if is_workload(live) and (
@@ -68,7 +77,7 @@ class Preflight:
     def obstacles(self, bundle: Bundle, compared: list[Comparison], *, is_built_first: bool) -> list[str]:
         """`is_built_first` says that this run changes the cluster itself before it comes to the models."""
         stack = self.file.stack
-        app = next((app for app in stack.applications if app.release == bundle.name), None)
+        app = self._applications.get(bundle.name)
         section = stack.cluster if bundle is self.plan.cluster else None
         adopts = bool((app and app.adopt) or (section and section.adopt))
         found = [f"{it.item.key}: {problem}." for it in compared if (problem := self._obstacle(it, adopts))]
