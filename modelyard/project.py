@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,21 +63,37 @@ class StackFile:
         return as_written(self.tree.find(["models", model]).plain()) if model in self.stack.models else {}
 
     def secrets(self, config: Callable[[str], str | None]) -> Secrets:
-        values, missing = {}, {}
+        values, problems, missing = {}, [], dict[int, list[str]]()
         for path, reference in references(self.stack):
             try:
                 values[reference] = look_up(path, reference, self.root, config)
             except Mistake as mistake:
-                missing[tuple(path)] = blame(self.tree, mistake)
-        if problems := [problem for path, problem in missing.items() if path[0] != "applications"]:
+                if path[0] == "applications":
+                    missing.setdefault(int(path[1]), []).append(blame(self.tree, mistake))
+                else:
+                    problems.append(blame(self.tree, mistake))
+        if problems:
             raise ModelyardError("\n".join(problems))
         return Secrets(values, missing=missing)
 
+    @property
+    def settings_name(self) -> str:
+        return f"stacks/Pulumi.{self.name}.yaml"
+
+    def pulumi_settings(self) -> dict[str, Any] | None:
+        """Return what Pulumi keeps for the stack, with its secrets still encrypted, or None if it has no such file."""
+        path = self.root / self.settings_name
+        if not path.exists():
+            return None
+        settings = yamltree.read(path, self.settings_name).plain() or {}
+        if not isinstance(settings, dict) or not isinstance(settings.get("config") or {}, dict):
+            raise ModelyardError(f"{self.settings_name}: is not in the form that Pulumi writes. Restore it from Git.")
+        return settings
+
     def stand_ins(self) -> Secrets:
         """For work that needs no secret. One changes when its file does, or its ciphertext in Pulumi's settings."""
-        settings = self.root / f"stacks/Pulumi.{self.name}.yaml"
-        config = yamltree.read(settings, settings.name).find(["config"]).plain() if settings.exists() else {}
-        ciphertexts = {key.partition(":")[2]: str(value) for key, value in (config or {}).items()}
+        config = (self.pulumi_settings() or {}).get("config") or {}
+        ciphertexts = {key.partition(":")[2]: str(value) for key, value in config.items()}
         values = {}
         for path, reference in references(self.stack):
             known = b""
@@ -88,11 +105,23 @@ class StackFile:
 
     def files(self) -> Checkout:
         """The project as an application sees it: without the stack's settings, secret files or state."""
+        return self._files
+
+    @cached_property
+    def _files(self) -> Checkout:
         secret_files = [reference.file for _, reference in references(self.stack) if reference.file]
         settings = self.root.glob("stacks/Pulumi.*")
         hidden = frozenset((self.root / path).resolve() for path in [*map(Path, secret_files), *settings])
         stand_ins = {(self.root / path).resolve(): content for path, content in self.stand_in_files.items()}
         return Checkout(self.root, hidden=hidden, stand_ins=stand_ins)
+
+    @cached_property
+    def hosts(self) -> frozenset[str]:
+        """The host names that the edge serves: its own, the control plane's and the applications'."""
+        stack = self.stack
+        routed = [app.route.host for app in stack.applications if app.route]
+        own = [section.host for section in (stack.edge, stack.control_plane) if section and section.host]
+        return frozenset(host.lower() for host in [*routed, *own])
 
     def backend(self) -> str | None:
         settings = yamltree.read(self.root / "Pulumi.yaml", "Pulumi.yaml")

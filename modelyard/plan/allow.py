@@ -33,12 +33,17 @@ class Need:
 @dataclass(frozen=True)
 class Neighbours:
     names: Names
-    releases: Collection[str]  # of all applications
+    releases: frozenset[str]  # of all applications
     edge_network: str | None  # which the edge shares with them
 
     def holder_of(self, name: str) -> str | None:
         """The release whose prefix fits best, as `web_a_site` is web_a's and not web's."""
-        return max((r for r in self.releases if name.lower().startswith(f"{r}_")), key=len, default=None)
+        prefix = name.lower()
+        while "_" in prefix:
+            prefix = prefix.rpartition("_")[0]
+            if prefix in self.releases:
+                return prefix
+        return None
 
 
 def refusals(needs: Collection[Need], allow: Allow | None, entry: str) -> list[str]:

@@ -53,20 +53,29 @@ class Plan(Generic[R]):
         return [note for release in self.releases for note in release.notes]
 
     def without(self, application: str, problem: str) -> Self:
-        others = {name: release for name, release in self.applications.items() if name != application}
-        message = f"Application {application}:" + "".join(f"\n  {line}" for line in problem.splitlines())
-        return replace(self, applications=others, problems=self.problems | {application: message})
+        return self._changed({}, {application: problem})
 
     def with_each(self, file: StackFile, indexes: Iterable[int], release_of: Callable[[int], R]) -> Self:
         """A mistake in an application stops only that application."""
-        plan = self
+        releases, problems = {}, {}
         for index in indexes:
             name = file.stack.applications[index].name
             try:
-                plan = replace(plan, applications=plan.applications | {name: release_of(index)})
+                releases[name] = release_of(index)
             except ModelyardError as error:
-                plan = plan.without(name, str(error))
-        return plan
+                problems[name] = str(error)
+        return self._changed(releases, problems)
+
+    def _changed(self, releases: dict[str, R], problems: dict[str, str]) -> Self:
+        """Return the plan with these applications' releases, and without those that have problems."""
+        applications = {
+            name: release for name, release in (self.applications | releases).items() if name not in problems
+        }
+        messages = {
+            name: f"Application {name}:" + "".join(f"\n  {line}" for line in problem.splitlines())
+            for name, problem in problems.items()
+        }
+        return replace(self, applications=applications, problems=self.problems | messages)
 
 
 def resolve_models(file: StackFile, secrets: Secrets) -> tuple[dict[str, Document], tuple[str, ...]]:
@@ -95,7 +104,7 @@ def check_model(file: StackFile, model: Resolved, secrets: Secrets) -> list[str]
 def files_of(file: StackFile, index: int, secrets: Secrets, commits: Mapping[str, str] | None) -> Checkout:
     """An application's own, once it is known to have a name and its secrets."""
     app = file.stack.applications[index]
-    if missing := [problem for path, problem in secrets.missing.items() if path[:2] == ("applications", index)]:
+    if missing := secrets.missing.get(index):
         raise ModelyardError("\n".join(missing))
     if file.names.is_reserved(app.release):
         with file.blaming("applications", index):
@@ -106,7 +115,16 @@ def files_of(file: StackFile, index: int, secrets: Secrets, commits: Mapping[str
     return fetch(url, revision) if url and revision else file.files()
 
 
-def hosts_in(file: StackFile, but: Application) -> list[str]:
-    routed = [app.route.host for app in file.stack.applications if app.route and app is not but]
-    own = [section.host for section in (file.stack.edge, file.stack.control_plane) if section and section.host]
-    return [host.lower() for host in [*routed, *own]]
+@dataclass(frozen=True)
+class OthersHosts:
+    """The stack's host names but for one application's own. It is a view, to save a copy for each application."""
+
+    hosts: frozenset[str]
+    own: str | None
+
+    def __contains__(self, host: object) -> bool:
+        return host != self.own and host in self.hosts
+
+
+def hosts_in(file: StackFile, but: Application) -> OthersHosts:
+    return OthersHosts(file.hosts, but.route.host.lower() if but.route else None)

@@ -19,7 +19,7 @@ MAX_BYTES = MAX_KIB["secrets"] * 1024
 class Secrets:
     values: Mapping[SecretRef, bytes]
     are_real: bool = True  # or stand-ins, which differ when the real ones may
-    missing: Mapping[tuple[str | int, ...], str] = field(default_factory=dict)  # each stops only its application
+    missing: Mapping[int, list[str]] = field(default_factory=dict)  # by the index of the application that they stop
 
     def text(self, reference: SecretRef) -> str:
         """Without what editors and `echo` put around a value."""
@@ -37,6 +37,10 @@ def references(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Secret
             yield from references(item, (*path, key))
 
 
+def not_set(name: str) -> str:
+    return f"{name} is not set. Run `pulumi config set --secret {name}`"
+
+
 def look_up(path: KeyPath, reference: SecretRef, root: Path, config: Callable[[str], str | None]) -> bytes:
     if reference.file:
         value, fix = _read(path, root, reference.file), f"{reference.file} is empty. Put the value in it"
@@ -44,7 +48,7 @@ def look_up(path: KeyPath, reference: SecretRef, root: Path, config: Callable[[s
         value, fix = os.environb.get(reference.env.encode(), b""), f"{reference.env} is not set. Export it"
     else:
         name = str(reference.secret)
-        value, fix = (config(name) or "").encode(), f"{name} is not set. Run `pulumi config set --secret {name}`"
+        value, fix = (config(name) or "").encode(), not_set(name)
     try:
         is_file_for_a_service = path[0] == "applications" and path[2] == "secrets"  # which gets the exact bytes
         is_blank = not (value if is_file_for_a_service else Secrets({reference: value}).text(reference))

@@ -37,7 +37,9 @@ def build(file: StackFile, secrets: Secrets, hash_key: str, commits: Mapping[str
         if app.name in plan.applications
     }
     claimed = Counter(claim for release in rendered.values() for claim in _claims(release))
-    return plan.with_each(file, rendered, lambda index: _admit(file, index, rendered[index], claimed))
+    network = names.edge_network(stack.edge) if stack.edge else None
+    around = allow.Neighbours(names, frozenset(app.release for app in stack.applications), network)
+    return plan.with_each(file, rendered, lambda index: _admit(file, index, rendered[index], claimed, around))
 
 
 def _render(file: StackFile, index: int, secrets: Secrets, commits: Mapping[str, str] | None) -> Release:
@@ -50,16 +52,15 @@ def _render(file: StackFile, index: int, secrets: Secrets, commits: Mapping[str,
     return replace(application.release(app, file.tree.find(["applications", index]), files, secrets), logins=own_logins)
 
 
-def _admit(file: StackFile, index: int, release: Release, claimed: Counter[str]) -> Release:
-    stack, names = file.stack, Names(file.name)
+def _admit(file: StackFile, index: int, release: Release, claimed: Counter[str], around: allow.Neighbours) -> Release:
+    stack, names, network = file.stack, around.names, around.edge_network
     app = stack.applications[index]
-    network = names.edge_network(stack.edge) if stack.edge else None
-    around = allow.Neighbours(names, [other.release for other in stack.applications], network)
     shared = {claim for claim in _claims(release) if claimed[claim] > 1}
     with file.blaming("applications", index):
         joined = application.joining_the_edge(app, release, network) if network else release
 
-    hosts = {*hosts_in(file, but=app), *shared}
+    others_hosts = hosts_in(file, but=app)
+    hosts = {claim for claim in _claims(release) if claim in others_hosts} | shared
     needs = [
         *allow.needs_of(release, around),
         *allow.impersonations(joined, around),
