@@ -8,6 +8,7 @@ from typing import Any
 from modelyard import project
 from modelyard.differences import Difference, differences
 from modelyard.errors import ModelyardError
+from modelyard.plan.secret_checks import unset_secrets
 from modelyard.providers.rules import with_safe_defaults
 from modelyard.providers.spec import ServiceSpec, from_engine, to_engine
 from modelyard.targets import offline
@@ -24,8 +25,8 @@ def services(stack: str, root: str | Path = ".", *, files: Mapping[str, str] | N
     if file.stack.kubernetes:
         raise ModelyardError(f"Stack '{stack}' is on Kubernetes. Test the output of `modelyard render --json` instead.")
     plan = offline(replace(file, stand_in_files={path: text.encode() for path, text in (files or {}).items()}))
-    if plan.problems:
-        raise ModelyardError("\n".join(plan.problems.values()))
+    if problems := [*unset_secrets(file), *plan.problems.values()]:
+        raise ModelyardError("\n".join(problems))
     return {
         name: with_safe_defaults(service.spec)
         for release in plan.releases

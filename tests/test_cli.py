@@ -22,7 +22,8 @@ def test_validate_reports_each_stack_from_anywhere_in_the_project(tmp_path):
     result = modelyard("validate", "--json", cwd=tmp_path / "stacks")
     mistake = "stacks/dev.yaml:1: swarn: unknown key. Did you mean 'swarm'?"
     note = "Model big: its fit is unchecked, because its engine is custom."
-    stacks = {"dev": {"problems": [mistake], "notes": []}, "prod": {"problems": [], "notes": [note]}}
+    unchecked = "The names of its secrets are unchecked, because there is no stacks/Pulumi.prod.yaml."
+    stacks = {"dev": {"problems": [mistake], "notes": []}, "prod": {"problems": [], "notes": [note, unchecked]}}
     assert (result.returncode, json.loads(result.stdout)) == (1, {"valid": False, "stacks": stacks})
     assert modelyard("validate", "--stack", "prod", cwd=tmp_path).returncode == 0
     assert "Did you mean 'prod'?" in modelyard("validate", "--stack", "prdo", cwd=tmp_path).stderr
@@ -74,6 +75,9 @@ def test_init_gives_each_stack_its_own_key_and_overwrites_nothing(tmp_path):
     assert schema.read_text() == modelyard("schema").stdout
     assert first_key.strip() not in (tmp_path / "stacks/Pulumi.prod.yaml").read_bytes()
     assert list(project.load(tmp_path, "prod").stack.models) == ["chat"]
+    assert "tlsKey is not set. Run `pulumi config set --secret tlsKey`" in modelyard("validate", cwd=tmp_path).stderr
+    for name in ("tlsKey", "platformKey"):
+        subprocess.run(["pulumi", "config", "set", "--secret", "--stack", "prod", name, "x"], cwd=tmp_path, check=True)
     assert modelyard("validate", cwd=tmp_path).returncode == 0
 
 

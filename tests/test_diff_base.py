@@ -25,9 +25,19 @@ services:
 secrets: {session: {}}
 configs: {conf: {file: db.conf}}
 """
+SETTINGS = """\
+config:
+  test:shopSession: {secure: v1}
+  test:platformKey: {secure: v2}
+  test:registryPassword: {secure: v3}
+  test:tlsCertificate: {secure: v4}
+  test:tlsKey: {secure: v5}
+  test:reportsPassword: {secure: v6}
+"""
 FILES = {
     "stacks/prod.yaml": STORY + APP,
-    "stacks/Pulumi.prod.yaml": "config:\n  test:shopSession: {secure: v1}\n  test:platformKey: {secure: v2}\n",
+    "stacks/Pulumi.prod.yaml": SETTINGS,
+    "requirements.txt": "modelyard==0.1.0\n",
     "apps/shop.yml": COMPOSE,
     "apps/shop.env": "DB_PASSWORD=hunter2",
     "apps/db.conf": "cache: 1G\n",
@@ -101,6 +111,8 @@ def test_markdown_puts_what_is_granted_first_and_keeps_text_as_text(root):
         "Application shop is allowed hostPaths: /var/run/docker.sock.",
         "Application shop is allowed gpus: 1.",
         "New secret reference: applications.shop.secrets.session reads secret tlsKey.",
+        "Left behind with its data: the volume prod-models_chat-cache, which prod-models_chat mounts at /root/.cache.",
+        "Left behind with its data: the volume prod-models_big-cache, which prod-models_big mounts at /root/.cache.",
         "```",
     ]
     assert last.startswith("Changes\n\n````diff\n")
@@ -119,3 +131,47 @@ def test_the_cost_is_unknown_where_the_base_is_refused(root):
     commit(change(root, "image: db:1", "imgae: db:1").parent)
     (warning,) = against(change(root, "imgae", "image"), "prod", "main").grants
     assert "Application shop is missing or refused at the base" in warning
+
+
+def test_on_another_host_every_service_starts_anew(root):
+    diff = against(change(root, "ops@gpu1", "ops@gpu2"), "prod", "main")
+    services = ["prod-edge_gate", "prod-edge_traefik", "prod-models_big", "prod-models_chat", "shop_db", "shop_web"]
+    assert (diff.restarts, diff.offline) == (services, services)
+    assert 'target: "ssh://ops@gpu1" => "ssh://ops@gpu2"' in diff.as_text()
+
+
+def test_another_user_on_the_same_host_restarts_nothing(root):
+    diff = against(change(root, "ops@gpu1", "root@gpu1"), "prod", "main")
+    assert (diff.changes, diff.grants) == ([], ["The target is now ssh://root@gpu1."])
+
+
+def test_another_version_of_modelyard_is_a_change_and_a_comment_is_none(root):
+    assert not against(change(root, "modelyard==0.1.0", "# pinned\nmodelyard==0.1.0  # for now"), "prod", "main")
+    (grant,) = against(change(root, "==0.1.0", " @ git+https://me:hunter2@example.com/m@v2"), "prod", "main").grants
+    assert grant.startswith("requirements.txt now has modelyard @ git+https://example.com/m@v2.")
+
+
+def test_a_link_in_place_of_the_requirements_is_not_read(root, tmp_path_factory):
+    outside = write(tmp_path_factory.mktemp("outside"), {"private": "modelyard hunter2"})
+    (root / "requirements.txt").unlink()
+    (root / "requirements.txt").symlink_to(outside / "private")
+    (grant,) = against(root, "prod", "main").grants
+    assert grant.startswith("requirements.txt has changed.")
+
+
+@pytest.mark.parametrize("target", ["swarm", "kubernetes"])
+def test_a_change_of_protect_shows_and_a_lost_guard_comes_first(tmp_path, target):
+    def declare(**models):
+        model = {"engine": "custom", "image": "server:1", "command": ["serve"]}
+        stack = {target: {}, "models": {name: model | {"protect": protect} for name, protect in models.items()}}
+        return write(tmp_path, {"stacks/prod.yaml": stack})
+
+    commit(declare(chat=False))
+    guarded = against(declare(chat=True), "prod", "main")
+    (field,) = [field for change in guarded.changes for field in change.fields]
+    assert "protect" in field.path
+    assert (guarded.restarts, guarded.grants) == ([], [])
+
+    commit(tmp_path)
+    assert against(declare(chat=False), "prod", "main").grants == ["Model chat is no longer protected."]
+    assert "Model chat is protected, so a run will refuse to remove it." in against(declare(), "prod", "main").grants

@@ -103,6 +103,15 @@ def test_a_link_to_the_weights_is_followed_as_the_host_would(tmp_path):
     ]
 
 
+def test_weights_whose_file_is_gone_are_not_ok(tmp_path):
+    write(tmp_path, {"srv/chat/README": ""})
+    orders = {"chat": Order("/weights", "/srv/chat", ["m.gguf"])}
+    facts = probe.facts(tmp_path, ["/srv", "/srv/chat"], orders)
+    (finding,) = host.disks(facts, "/srv", {"/srv/chat": None}, ["chat"])
+    assert finding.status == "fail"
+    assert finding.text.startswith("chat cannot start: /srv/chat/m.gguf is missing")
+
+
 @pytest.mark.parametrize(("days_later", "status"), [(-1, "fail"), (0, "ok"), (89, "warn"), (91, "fail")])
 def test_a_certificate_is_judged_by_its_dates(days_later, status):
     certificate, _ = self_signed("localhost", days=90)

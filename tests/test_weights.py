@@ -12,7 +12,7 @@ import pytest
 
 from modelyard import node
 from modelyard.errors import ModelyardError
-from modelyard.node import fetch
+from modelyard.node import fetch, inspection
 from modelyard.node.hub import File, select
 from modelyard.node.weights import Order, carry_out
 from tests.hub import COMMIT, REPOSITORY, Hub, safetensors
@@ -200,6 +200,42 @@ def test_a_gguf_file_that_was_half_copied_fails(order, tmp_path):
         os.truncate(path, length)
         with pytest.raises(ModelyardError, match=fault):
             carry_out(order(files=["m.gguf"]))
+
+
+def write_gguf(path, kind, alignment=32):
+    """Writes two tensors, and returns the offset at which the reference reader finds the end of the last."""
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_custom_alignment(alignment)
+    for name in "ab":
+        writer.add_tensor(name, np.zeros((3, 5 * gguf.GGML_QUANT_SIZES[kind][1]), np.uint8), raw_dtype=kind)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    last = gguf.GGUFReader(path).tensors[-1]
+    return int(last.data_offset + last.n_bytes)
+
+
+# Q8_1 exists only in memory.
+@pytest.mark.parametrize("kind", [kind for kind in gguf.GGML_QUANT_SIZES if kind.name != "Q8_1"], ids=lambda k: k.name)
+def test_a_gguf_file_that_lacks_its_last_byte_fails(order, tmp_path, kind):
+    (tmp_path / "w").mkdir()
+    path = tmp_path / "w/m.gguf"
+    for alignment, files in [(32, ["m.gguf"]), (4096, [])]:  # a custom engine names no file
+        end = write_gguf(path, kind, alignment)
+        os.truncate(path, end)
+        assert "1 checked" in carry_out(order(files=files))
+        os.truncate(path, end - 1)
+        with pytest.raises(ModelyardError, match=r"m\.gguf is cut short"):
+            carry_out(order(files=files))
+
+
+def test_an_inspection_finds_a_fetched_file_that_is_gone_and_does_not_fetch_it(hub, order, tmp_path):
+    carry_out(order(hub))
+    assert inspection.problem_of(order(hub)) is None
+    (tmp_path / "w/config.json").unlink()
+    assert inspection.problem_of(order(hub)).startswith("/srv/w/config.json is missing")
+    assert not (tmp_path / "w/config.json").exists()
 
 
 def test_the_program_needs_only_the_standard_library(hub, order):

@@ -1,26 +1,34 @@
 """`diff --base`: two versions of a project, compared with no target, state or secret."""
 
+import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from modelyard import checkout, project, targets
 from modelyard.cluster import versions
-from modelyard.differences import differences
+from modelyard.differences import Difference, differences
 from modelyard.errors import ModelyardError
+from modelyard.manifests import claims
+from modelyard.plan import secret_checks, volumes
+from modelyard.plan.stack import Plan
 from modelyard.process import run
 from modelyard.project import StackFile
+from modelyard.providers.cost import Cost
 from modelyard.report import Change, Diff
 from modelyard.stackfile.applications import Allow, Application
 from modelyard.stackfile.cluster import Cluster
 from modelyard.stackfile.control_plane import ControlPlane
 from modelyard.stackfile.schema import Stack
 from modelyard.stackfile.secrets import references
+from modelyard.targets.base import Target
 from modelyard.validation import dotted
 
 _COST_UNKNOWN = "is missing or refused at the base. It shows as new, but may be running, so the cost is unknown."
+_PROGRAM_FILES = ("requirements.txt", "__main__.py", "Pulumi.yaml")
+_MODELYARD = re.compile(r"modelyard\b", re.IGNORECASE)
 
 
 def against(root: Path, name: str, base: str) -> Diff:
@@ -40,16 +48,107 @@ def against(root: Path, name: str, base: str) -> Diff:
             _copy(root, side, "--others", "--ignored", "--", "*.env", "*.env.*")
         after = project.load(new, name)
         plan = targets.offline(after)
-        if plan.problems:
-            raise ModelyardError("\n".join(plan.problems.values()))
-        earlier, releases_before, unknown = _base(old / inside.strip(), name)
+        earlier, plan_before, unknown = _base(old / inside.strip(), name)
+        if problems := [*_secret_problems(earlier, after), *plan.problems.values()]:
+            raise ModelyardError("\n".join(problems))
+        program = list(_program_changes(old / inside.strip(), new)) if earlier else []
     _check_upgrades(earlier.stack.cluster if earlier else None, after.stack.cluster)
-    before, now = ({release.name: release for release in releases} for releases in (releases_before, plan.releases))
-    target, changes = targets.of(after), list[Change]()
-    if earlier and (left := targets.of(earlier)).kind != target.kind:
-        changes, before = [change for release in releases_before for change in left.changes(release, None)], {}
-    changes += [change for key in before | now for change in target.changes(before.get(key), now.get(key))]
-    return Diff(sorted(changes, key=lambda change: (change.name, change.kind)), [*_grants(earlier, after), *unknown])
+
+    if earlier and plan_before:
+        changes = _changes(earlier, plan_before.releases, after, plan.releases)
+        losses = [*_volumes_left_behind(earlier, plan_before, after, plan), *_lost_guards(plan_before, plan)]
+    else:
+        changes, losses = _between(targets.of(after), [], plan.releases), []
+    changes.sort(key=lambda change: (change.name, change.kind))
+    return Diff(changes, [*_grants(earlier, after), *losses, *program, *unknown])
+
+
+def _secret_problems(base: StackFile | None, head: StackFile) -> Iterator[str]:
+    """Yield what a run would refuse of the secrets. A certificate that stays the same may have expired in service."""
+    had_settings = base is not None and base.pulumi_settings() is not None
+    if had_settings and head.pulumi_settings() is None:
+        yield f"{head.settings_name}: is gone, with the stack's secrets and its hashKey. Put it back."
+    yield from secret_checks.unset_secrets(head)
+    is_same_certificate = base is not None and secret_checks.certificate(base) == secret_checks.certificate(head)
+    if not is_same_certificate and (problem := secret_checks.certificate_problem(head)):
+        yield problem
+
+
+def _changes(base: StackFile, before: list[Any], head: StackFile, after: list[Any]) -> list[Change]:
+    old_target, new_target = targets.of(base), targets.of(head)
+    if old_target.kind != new_target.kind:
+        return [*_between(old_target, before, []), *_between(new_target, [], after)]
+    changes = _between(new_target, before, after)
+    if _location(base) == _location(head):
+        return changes
+
+    # On another Swarm or cluster, each service that ran starts anew, whether or not its spec has changed.
+    ran = {(change.kind, change.name) for change in _between(old_target, before, []) if change.cost is Cost.STOPS}
+    runs = {(change.kind, change.name) for change in _between(new_target, [], after) if change.cost is Cost.STARTS}
+    fields = {(change.kind, change.name): change.fields for change in changes}
+    move = Difference("target", old_target.address, new_target.address)
+    moving = ran & runs
+    others = [change for change in changes if (change.kind, change.name) not in moving]
+    moved = [Change(kind, name, "update", [move, *fields.get((kind, name), [])], Cost.OFFLINE) for kind, name in moving]
+    return [*others, *moved]
+
+
+def _between(target: Target[Any], before: list[Any], after: list[Any]) -> list[Change]:
+    old = {release.name: release for release in before}
+    new = {release.name: release for release in after}
+    return [change for name in old | new for change in target.changes(old.get(name), new.get(name))]
+
+
+def _location(file: StackFile) -> tuple[str, str | None]:
+    """Return what tells one Swarm or cluster from another. The user that logs in to it does not."""
+    stack = file.stack
+    if stack.kubernetes:
+        return "kubernetes", stack.kubernetes.context
+    return "swarm", _without_logins(stack.swarm.host) if stack.swarm.host else stack.swarm.context
+
+
+def _without_logins(text: str) -> str:
+    return re.sub(r"://[^/\s]*@", "://", text)
+
+
+def _volumes_left_behind(base: StackFile, before: Plan[Any], head: StackFile, after: Plan[Any]) -> list[str]:
+    still_used = _volume_uses(head, after) if _location(base) == _location(head) else []
+    return [use.warning for use in volumes.left_behind(_volume_uses(base, before), still_used)]
+
+
+def _volume_uses(file: StackFile, plan: Plan[Any]) -> Iterable[volumes.VolumeUse]:
+    return claims.in_bundles(plan.releases) if file.stack.kubernetes else volumes.in_releases(plan.releases)
+
+
+def _lost_guards(before: Plan[Any], after: Plan[Any]) -> Iterator[str]:
+    for service, document in before.documents.items():
+        if not document.release.model.protect:
+            continue
+        if service not in after.documents:
+            yield f"Model {document.release.name} is protected, so a run will refuse to remove it."
+        elif not after.documents[service].release.model.protect:
+            yield f"Model {document.release.name} is no longer protected."
+
+
+def _program_changes(base: Path, head: Path) -> Iterator[str]:
+    """Yield the changes to the program that deploys. One modelyard plans both sides, so the plans show none."""
+    for name in _PROGRAM_FILES:
+        old, new = _lines_of(base, name), _lines_of(head, name)
+        if old != new:
+            versions_named = [line for line in new if line not in old and _MODELYARD.match(line)]
+            what = f"now has {_without_logins(versions_named[0])}" if versions_named else "has changed"
+            yield f"{name} {what}. This comparison cannot tell what that does: run `modelyard diff` with it."
+
+
+def _lines_of(root: Path, name: str) -> list[str]:
+    """Return a file's lines without comments. A link that leads out of the project is not followed."""
+    files = checkout.Checkout(root)
+    try:
+        text = files.text(name)
+    except ModelyardError:
+        return []
+    lines = (re.sub(r"(^|\s)#.*", "", line).rstrip() for line in text.splitlines())
+    return [line for line in lines if line]
 
 
 def _check_upgrades(before: Cluster | None, after: Cluster | None) -> None:
@@ -67,14 +166,14 @@ def _copy(root: Path, target: Path, *selection: str) -> None:
             shutil.copyfile(root / name, target / name, follow_symlinks=False)
 
 
-def _base(root: Path, name: str) -> tuple[StackFile | None, list[Any], list[str]]:
+def _base(root: Path, name: str) -> tuple[StackFile | None, Plan[Any] | None, list[str]]:
     """A base that is missing or broken must not block the change that mends it. All then shows as new."""
     try:
         file = project.load(root, name)
         plan = targets.offline(file)
     except ModelyardError:
-        return None, [], [f"The stack {_COST_UNKNOWN}"]
-    return file, plan.releases, [f"Application {application} {_COST_UNKNOWN}" for application in plan.problems]
+        return None, None, [f"The stack {_COST_UNKNOWN}"]
+    return file, plan, [f"Application {application} {_COST_UNKNOWN}" for application in plan.problems]
 
 
 def _grants(base: StackFile | None, head: StackFile) -> Iterator[str]:

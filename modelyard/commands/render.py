@@ -6,7 +6,7 @@ from typing import Any
 from modelyard import project, targets
 from modelyard.commands.planning import naming
 from modelyard.errors import ModelyardError, suggest
-from modelyard.plan import inference
+from modelyard.plan import inference, secret_checks
 from modelyard.plan.document import Document
 from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
@@ -16,10 +16,14 @@ from modelyard.targets import offline, swarm
 
 def check(root: Path, name: str) -> dict[str, list[str]]:
     try:
-        plan = offline(project.load(root, name))
+        file = project.load(root, name)
+        plan = offline(file)
+        problems = [*secret_checks.unset_secrets(file), *plan.problems.values()]
     except ModelyardError as error:
         return {"problems": [str(error)], "notes": []}
-    return {"problems": list(plan.problems.values()), "notes": plan.notes}
+    # A certificate that has expired in service must not hold back other changes, and only a run can tell that it is.
+    remarks = [secret_checks.why_unchecked(file), secret_checks.certificate_problem(file)]
+    return {"problems": problems, "notes": [*plan.notes, *filter(None, remarks)]}
 
 
 def render(file: project.StackFile, only: str | None) -> dict[str, Any]:

@@ -23,8 +23,11 @@ def changes(before: Release, after: Release) -> Iterator[Change]:
         old_spec, new_spec = _with_contents(before, name), _with_contents(after, name)
         if not old_spec or not new_spec:
             yield Change("service", name, "create" if new_spec else "delete", cost=cost_of(old_spec, new_spec))
-        elif old_spec != new_spec:
-            fields = _spec_differences(before.services[name], after.services[name])
+            continue
+        old_service, new_service = before.services[name], after.services[name]
+        guards = list(differences({"protect": old_service.protect}, {"protect": new_service.protect}))
+        if old_spec != new_spec or guards:
+            fields = [*_spec_differences(old_service, new_service), *guards]
             yield Change("service", name, "update", fields, cost_of(old_spec, new_spec))
 
 
