@@ -37,9 +37,8 @@ class Checkout:
         found = Path(os.path.realpath(self.root / path.replace("\0", "")))
         if Path(path).is_absolute() or not found.is_relative_to(self.root.resolve()):
             raise ModelyardError(f"{path} is outside the application's own files. Move it in, and use a relative path.")
-        if {".git", ".pulumi"} & set(found.relative_to(self.root.resolve()).parts) or any(
-            found.is_relative_to(hidden) for hidden in self.hidden
-        ):
+        is_hidden = not self.hidden.isdisjoint([found, *found.parents])
+        if is_hidden or {".git", ".pulumi"} & set(found.relative_to(self.root.resolve()).parts):
             raise ModelyardError(f"{path} belongs to the stack. Only the stack file can pass it on, under `secrets`.")
         return found
 
