@@ -1,10 +1,12 @@
 """YAML as a tree that remembers where each value was written.
 
 Scalars follow Docker and not YAML 1.1: `no` and `22:22` are text, and only `true` and `false` are booleans.
+A `no` without quotes is marked as a `BooleanWord`, for the places where a boolean may have been meant.
 """
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,7 @@ from modelyard.errors import ModelyardError
 MAX_BYTES = 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
+MAX_ALIASED_BYTES = 4 * MAX_BYTES
 _GENERATED = 16  # times the size and the values
 
 _NO_BREAK_SPACE = "Replace the no-break space, as pasted from a web page, with a plain one."
@@ -45,6 +48,19 @@ class Real(_Spelt, float):
     pass
 
 
+class BooleanWord(str):
+    """A `yes`, `no`, `on` or `off` without quotes. It is text here, and a boolean in YAML 1.1."""
+
+    @property
+    def meaning(self) -> bool:
+        return self.lower() in ("yes", "on")
+
+    @property
+    def advice(self) -> str:
+        """Say how to write either of the two things that the word could mean."""
+        return f'Write {str(self.meaning).lower()} or, if you mean the word itself, "{self}" in quotes'
+
+
 @dataclass(frozen=True)
 class Node:
     value: Any  # a scalar, list[Node] or dict[str, Node]
@@ -71,10 +87,14 @@ class Node:
         return len(self._along(path)) - 1
 
     def _along(self, path: Sequence[str | int]) -> list["Node"]:
-        children = dict(enumerate(self.value)) if isinstance(self.value, list) else self.value
-        if path and isinstance(children, dict) and path[0] in children:
-            return [self, *children[path[0]]._along(path[1:])]
+        if path and self._has_child(path[0]):
+            return [self, *self.value[path[0]]._along(path[1:])]
         return [self]
+
+    def _has_child(self, step: str | int) -> bool:
+        if isinstance(self.value, list):
+            return isinstance(step, int) and 0 <= step < len(self.value)
+        return isinstance(self.value, dict) and step in self.value
 
 
 def read(path: Path, name: str) -> Node:
@@ -115,14 +135,47 @@ def parse_all(
     if len(source) > (limit := MAX_BYTES * (_GENERATED if is_generated else 1)):
         raise ModelyardError(f"{name}: is larger than the limit of {limit // 2**20} MiB. Split it.")
     try:
-        return list(
-            _Builder(yaml.parse(source, yaml.CSafeLoader), place_of, is_generated, scalar or plain_scalar).documents()
-        )
+        events = _limiting_aliases(yaml.parse(source, yaml.CSafeLoader), place_of)
+        return list(_Builder(events, place_of, is_generated, scalar or plain_scalar).documents())
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, source, place_of) from None
     except yaml.reader.ReaderError as error:
         place = place_of(source.count(b"\n", 0, error.position))
         raise ModelyardError(f"{place}: is not text: {error.reason}. Save the file as UTF-8.") from None
+
+
+def check_aliases(source: bytes, name: str) -> None:
+    """Apply the limit on aliases to a file that another program will read. Its syntax is left for that to judge."""
+    if b"&" in source and b"*" in source:
+        with suppress(yaml.YAMLError):
+            for _ in _limiting_aliases(yaml.parse(source, yaml.CSafeLoader), lambda line: f"{name}:{line + 1}"):
+                pass
+
+
+def _limiting_aliases(events: Iterator[Any], place_of: Callable[[int], str]) -> Iterator[yaml.Event]:
+    """Pass the parser's events on, and refuse the file as soon as its aliases stand for too many bytes."""
+    total = aliased = 0
+    anchor_sizes: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []  # each one's anchor, and the total where it started
+    for event in events:
+        if isinstance(event, yaml.ScalarEvent):
+            anchor_sizes[event.anchor] = len(event.value.encode()) + 1
+            total += anchor_sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            open_collections.append((event.anchor, total))
+            total += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_collections.pop()
+            anchor_sizes[anchor] = total - start
+        elif isinstance(event, yaml.AliasEvent):
+            total += anchor_sizes.get(event.anchor, 0)
+            aliased += anchor_sizes.get(event.anchor, 0)
+        if aliased > MAX_ALIASED_BYTES:
+            raise ModelyardError(
+                f"{place_of(event.start_mark.line)}: the file's aliases expand past the limit of "
+                f"{MAX_ALIASED_BYTES // 2**20} MiB. Use fewer of them, or put less under their anchors."
+            )
+        yield event
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, source: bytes, place_of: Callable[[int], str]) -> ModelyardError:
@@ -213,6 +266,8 @@ def plain_scalar(text: str) -> object:
     number: Integer | Real
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
+    if text.lower() in ("yes", "no", "on", "off"):
+        return BooleanWord(text)
     if re.fullmatch(r"0o?[0-7]{1,20}", text):
         number = Integer(text, 8)
     elif re.fullmatch(r"[-+]?[0-9]{1,20}", text):

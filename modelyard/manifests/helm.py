@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from modelyard import yamltree
 from modelyard.cache import cached
 from modelyard.checkout import Checkout
 from modelyard.errors import ModelyardError
@@ -39,15 +40,18 @@ def render(
         raise ModelyardError(f"{chart.name('Chart.yaml')} is not a file. Check the chart's path.")
     with tempfile.TemporaryDirectory() as scratch:
         reading.copy_out(chart, ".", Path(scratch, "chart"))
+        reading.check_aliases(chart, Path(scratch, "chart"))
         command = ["helm", "template", release, "chart", f"--namespace={namespace}", "--include-crds", "--skip-tests"]
         command += [f"--kube-version={version}", *(f"--api-versions={api}" for api in apis)]
         for number, layer in enumerate(values):
+            if isinstance(layer, bytes):
+                yamltree.check_aliases(layer, f"{release}'s values file {number + 1}")
             Path(scratch, f"values-{number}").write_bytes(
                 layer if isinstance(layer, bytes) else json.dumps(layer).encode()
             )
             command.append(f"--values=values-{number}")
         environment = os.environ | {"KUBECONFIG": os.devnull}
-        first, second = (run(*command, cwd=scratch, env=environment, timeout=60) for _ in range(2))
+        first, second = (reading.run_renderer(*command, cwd=scratch, env=environment) for _ in range(2))
     objects = _parsed(first, chart)
     if first != second and (moving := [it for it in _parsed(second, chart) if it not in objects]):
         raise ModelyardError(

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -16,13 +16,16 @@ from modelyard.differences import PULUMI_MARK
 from modelyard.errors import ModelyardError
 from modelyard.manifests.objects import maps_in
 from modelyard.plain import Json
+from modelyard.process import run
 from modelyard.yamltree import Node
 
 MAX_FILES, MAX_MIB = 5000, 64
+_RENDERER_MIB = 2048
 
 
 def from_files(files: Checkout, paths: Iterable[str]) -> list[Json]:
     found: list[Json] = []
+    size = 0
     for path in paths:
         inside = sorted(islice(_files_under(files, path), 1, MAX_FILES + 2))
         if len(inside) > MAX_FILES:
@@ -35,7 +38,14 @@ def from_files(files: Checkout, paths: Iterable[str]) -> list[Json]:
         for name in names or [path]:
             if not (content := files.read(name)).strip():  # as a failed export leaves it, which must not remove all
                 raise ModelyardError(f"{files.name(name)} is empty. Restore it, or remove it.")
-            found += parse(content, files.name(name))
+            objects = parse(content, files.name(name))
+            size += len(json.dumps(objects))
+            if size > MAX_MIB * 2**20:
+                raise ModelyardError(
+                    f"{files.name(name)}: with it, the manifests go past the limit of {MAX_MIB} MiB. "
+                    "Split them between applications."
+                )
+            found += objects
     return found
 
 
@@ -102,6 +112,26 @@ def copy_out(files: Checkout, path: str, scratch: Path) -> None:
         if count > MAX_FILES or size > MAX_MIB * 2**20:
             limit = f"{MAX_FILES:,} files or {MAX_MIB} MiB"
             raise ModelyardError(f"{files.name(path)} is over the limit of {limit}. Give it a folder of its own.")
+
+
+def check_aliases(files: Checkout, scratch: Path) -> None:
+    """Refuse a copy in which a YAML file's aliases expand too far. Helm and Kustomize limit only their number."""
+    for path in sorted(scratch.rglob("*.y*ml")):
+        if path.is_file():
+            yamltree.check_aliases(path.read_bytes(), files.name(str(path.relative_to(scratch))))
+
+
+def run_renderer(*command: str, cwd: str, env: Mapping[str, str]) -> str:
+    """Run Helm or Kustomize with limits on time and memory, since a small template can ask for any amount."""
+    try:
+        return run(*command, cwd=cwd, env=env, timeout=60, memory_mib=_RENDERER_MIB)
+    except ModelyardError as error:
+        if "runtime/asm_" in str(error):  # Go prints its goroutines' stacks when it runs out of memory
+            raise ModelyardError(
+                f"`{command[0]}` crashed, most likely at its limit of {_RENDERER_MIB:,} MiB of memory. "
+                "Check the loops and aliases in what it renders."
+            ) from None
+        raise
 
 
 def _files_under(files: Checkout, path: str) -> Iterator[str]:
