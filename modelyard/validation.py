@@ -20,10 +20,13 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from modelyard.errors import ModelyardError, nearest, suggest
-from modelyard.yamltree import Node
+from modelyard.yamltree import BooleanWord, Node
 
 KeyPath = Sequence[str | int]
 BRANCH = "["  # starts the steps of an error's path that are not keys: pydantic's [key], and our tags in a union
+
+# Such as env, extraEnvVars and environment. A variable's value is always text.
+_ENVIRONMENT_KEY = re.compile(r"(^e|_e|E)nv(s|ironment)?(_?[vV]ar(iable)?s)?$")
 
 _EXPECTED = {
     "model_type": "a map of keys and values",
@@ -96,11 +99,29 @@ class Section(BaseModel):
 def as_typed(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
+    return str(value) if isinstance(value, int | float | BooleanWord) else value
 
 
 Text = Annotated[str, BeforeValidator(as_typed), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 """Any scalar, exactly as it was typed."""
+
+
+def refuse_boolean_words(value: object, path: KeyPath) -> None:
+    """Refuse a key that is set to an unquoted yes, no, on or off, in settings that go to another program as JSON.
+
+    That program would get text, and would take the text "no" for true. Only it knows which keys are booleans.
+    """
+    if isinstance(value, BooleanWord):
+        raise Mistake(path, f"{value} would be passed on as text, and not as a boolean. {value.advice}")
+    if isinstance(value, dict):
+        for key, item in value.items():
+            holds_variables = isinstance(item, dict | list) and _ENVIRONMENT_KEY.search(key)
+            if not holds_variables:
+                refuse_boolean_words(item, [*path, key])
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            if not isinstance(item, str):  # a list of words, such as arguments, is text
+                refuse_boolean_words(item, [*path, index])
 
 
 def matching(pattern: str, expected: str) -> BeforeValidator:

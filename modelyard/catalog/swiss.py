@@ -12,7 +12,7 @@ from modelyard.errors import ModelyardError
 from modelyard.plain import Json
 from modelyard.units import numbers_in
 from modelyard.validation import as_typed, validate
-from modelyard.yamltree import Node
+from modelyard.yamltree import BooleanWord, Node
 
 Versions = dict[str, Callable[[], Entry]]
 
@@ -44,7 +44,9 @@ def _belongs(item: Json, version: str) -> bool:
 
 
 def _is_not_default(model: Json, variant: Json) -> bool:
-    return not variant.get("default") and variant.get("id") != model.get("defaultVariant", "")
+    marked = variant.get("default")
+    is_marked = marked.meaning if isinstance(marked, BooleanWord) else marked
+    return not is_marked and variant.get("id") != model.get("defaultVariant", "")
 
 
 def index_of_checkout(files: Files) -> Json:

@@ -18,6 +18,7 @@ from modelyard.stackfile.values import (
 )
 from modelyard.units import Duration, parse_duration
 from modelyard.validation import Mistake, Section, Text, matching
+from modelyard.yamltree import BooleanWord
 
 KUBE_VERSION = "1.34"  # fixed, since Helm's own default moves, and would restart pods
 Name = Annotated[str, matching(r"[a-z0-9][a-z0-9._-]*", "a name of lower-case letters, digits and . _ -")]
@@ -45,6 +46,8 @@ def _refused(instead: str) -> Any:
     """A key of SwarmCLI CD's that is accepted only while it asks for nothing."""
 
     def check(value: Any) -> None:
+        if isinstance(value, BooleanWord):
+            value = value.meaning
         if any(value.values()) if isinstance(value, dict) else value:
             raise ValueError(f"is not supported. {instead}")
 

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag,
 from modelyard.providers.rules import RESOURCE_PREFIX, VISIBLE_DEVICES
 from modelyard.stackfile.values import AbsolutePath, Constraint, Digest, Image, PortNumber, RelativePath, SecretRef
 from modelyard.units import Duration, Size, parse_duration, parse_size
-from modelyard.validation import BRANCH, Mistake, Section, Text, matching
-from modelyard.yamltree import Integer, Real
+from modelyard.validation import BRANCH, KeyPath, Mistake, Section, Text, matching, refuse_boolean_words
+from modelyard.yamltree import BooleanWord, Integer, Real
 
 ModelName = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9._:/-]*", "a name of letters, digits and . _ : / -")]
 VariableName = Annotated[str, matching(r"[^\s=]+", "a variable's name, as in NAME: value")]
@@ -21,6 +21,8 @@ FitCheck = Annotated[
     matching(r"on|off|.+\.json", "on, off, or the path of a config.json"),
     BeforeValidator(lambda value: ("on" if value else "off") if isinstance(value, bool) else value),
 ]
+# llama.cpp's flags whose value really is the word on or off.
+_ON_OFF_FLAGS = ("flash-attn", "fa", "fit", "fit-print", "fitp", "reasoning", "rea", "log-colors", "color", "co")
 
 
 def is_gguf(path: str | None) -> bool:
@@ -28,7 +30,12 @@ def is_gguf(path: str | None) -> bool:
 
 
 def as_written(entry: dict[str, Any]) -> dict[str, Any]:
-    """An entry as JSON can hold it. A key with no value counts as absent."""
+    """An entry as JSON can hold it. A key with no value counts as absent.
+
+    JSON cannot tell `no` from `"no"`, so this is the last chance to refuse the first in a flag.
+    """
+    if isinstance(entry.get("flags"), dict):
+        _refuse_words_as_switches(entry["flags"], ["flags"])
     return {key: _keeping_spelling(value) for key, value in entry.items() if value is not None}
 
 
@@ -39,10 +46,20 @@ def _keeping_spelling(value: Any) -> Any:
         return [_keeping_spelling(item) for item in value]
     if isinstance(value, Integer | Real):
         return json.loads(str(value)) if str(value) == json.dumps(value) else str(value)
-    return value
+    return str(value) if isinstance(value, BooleanWord) else value
 
 
-Flags = Annotated[dict[FlagName, Any], AfterValidator(_keeping_spelling)]
+def _refuse_words_as_switches(flags: dict[str, Any], path: KeyPath = ()) -> dict[str, Any]:
+    """Refuse a flag such as `trust-remote-code: no`, which would be passed to the engine and so switched on."""
+    for name, value in flags.items():
+        if name.lstrip("-").replace("_", "-") not in _ON_OFF_FLAGS:
+            refuse_boolean_words(value, [*path, name])
+        elif isinstance(value, BooleanWord) and value not in ("on", "off"):
+            raise Mistake([*path, name], f"does not take {value}. Write {'on' if value.meaning else 'off'}")
+    return flags
+
+
+Flags = Annotated[dict[FlagName, Any], AfterValidator(_refuse_words_as_switches), AfterValidator(_keeping_spelling)]
 
 
 def _branch(value: Any) -> str:

@@ -13,7 +13,7 @@ from modelyard.stackfile.models import Model, ModelName
 from modelyard.stackfile.site import Site
 from modelyard.stackfile.targets import check_keys
 from modelyard.stackfile.values import Namespace, SecretRef, slug
-from modelyard.validation import Mistake, Section, Text, matching
+from modelyard.validation import Mistake, Section, Text, matching, refuse_boolean_words
 
 DockerHost = Annotated[
     str, matching(r"(ssh|tcp|unix)://(?![^/@]*:[^/@]*@)\S+", "ssh://user@host, tcp://host:2376 or unix:///path")
@@ -84,6 +84,23 @@ class Stack(Section):
         if len(targets) > 1:
             raise Mistake(["kubernetes"], "cannot be given with swarm. Remove that or, in an overlay, set it to null")
         check_keys(self.model_dump(by_alias=True, exclude_unset=True), targets.pop())
+        return self
+
+    @model_validator(mode="after")
+    def _passes_on_no_boolean_words(self) -> Self:
+        """Check the maps that go to Helm or a CNI plugin as JSON. Helm reads a file of values by its own rules."""
+        refuse_boolean_words(self.site.chart_values, ["site", "chartValues"])
+        for index, app in enumerate(self.applications):
+            if self.kubernetes and app.source.chart:
+                layers = app.source.chart.values
+                values = layers[0] if len(layers) == 1 else layers
+                refuse_boolean_words(values, ["applications", index, "source", "chart", "values"])
+        if self.cluster:
+            for name, operator in self.cluster.operators:
+                refuse_boolean_words(operator.values, ["cluster", "operators", name, "values"])
+            for name, attachment in self.cluster.network.attachments.items():
+                settings = {"cni": attachment.cni, "ipam": attachment.ipam}
+                refuse_boolean_words(settings, ["cluster", "network", "attachments", name])
         return self
 
     @model_validator(mode="after")

@@ -11,7 +11,7 @@ from modelyard.checkout import Checkout
 from modelyard.compose.convert import Source, convert
 from modelyard.errors import ModelyardError
 from modelyard.release import Release
-from modelyard.templating import confined, jinja
+from modelyard.templating import boolean_words, confined, jinja
 from modelyard.validation import Mistake, blame
 from modelyard.yamltree import Node
 
@@ -32,7 +32,7 @@ def source_of(chart: Checkout, release: str, overrides: Sequence[Node], render: 
     defaults = [chart.yaml("values.yaml")] if chart.has("values.yaml") else []
     values = functools.reduce(_merge, [*defaults, *overrides], Node({}, chart.name("values.yaml")))
     _check_schema(chart, values)
-    context = {"values": values.plain(), "release": {"name": release}, "chart": about}
+    context = {"values": boolean_words.for_template(values), "release": {"name": release}, "chart": about}
 
     def read(path: str) -> bytes:
         return (

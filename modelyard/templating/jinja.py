@@ -20,6 +20,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from modelyard import yamltree
 from modelyard.compose.syntax import words
 from modelyard.errors import ModelyardError
+from modelyard.templating import boolean_words
 from modelyard.yamltree import Node
 
 _LINE_MARK = re.compile("\ue000(.*?)\ue001")
@@ -66,6 +67,8 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         )
         self.printed: list[Any] = []
         self.mark = f"value{secrets.token_hex(8)}x"
+        self.filters["default"] = self.filters["d"] = boolean_words.default
+        self.tests |= boolean_words.TESTS
         self.filters = {name: _for_values_only(name, function) for name, function in self.filters.items()}
         self.filters["required"] = _required
         # They would render differently each time.
