@@ -56,12 +56,12 @@ class _Step:
         return overlap.needs(self.spec) - overlap.needs(self.running)
 
     @property
-    def affects_others(self) -> bool:
-        """It gives up something that another may take, or the edge may have to call it on another port."""
-        before, after = self.running, self.spec
-        return bool(
-            before and (overlap.needs(before) - overlap.needs(after) or before.healthcheck != after.healthcheck)
-        )
+    def gives_up_room(self) -> bool:
+        return bool(overlap.needs(self.running) - overlap.needs(self.spec))
+
+    @property
+    def may_move_its_port(self) -> bool:
+        return self.running is not None and self.running.healthcheck != self.spec.healthcheck
 
 
 class Inference(ReleaseComponent):
@@ -88,12 +88,12 @@ class Inference(ReleaseComponent):
         overlaps = await asyncio.to_thread(self._overlapping, steps, promised)
 
         # Where one model makes way for another, nothing may stop until all of them are ready.
-        is_handover = bool(dropped) or any(step.affects_others for step in steps)
-        if is_handover and any(problems := await asyncio.gather(*map(self._prepare, steps))):
+        linked = _linked(steps, dropped)
+        if any(problems := await asyncio.gather(*map(self._prepare, linked))):
             raise ModelyardError("\n".join([*filter(None, problems), "Nothing was stopped or removed."]))
         self.declare_roster()
         for step in sorted(steps, key=lambda step: not step.is_updating):
-            outcomes.expect(self._roll_out(step, step.name in overlaps, is_prepared=is_handover))
+            outcomes.expect(self._roll_out(step, step.name in overlaps, is_prepared=step in linked))
 
     async def _look(self, name: str) -> _Step:
         workload = self.release.services[name]
@@ -106,6 +106,8 @@ class Inference(ReleaseComponent):
     async def _prepare(self, step: _Step) -> str | None:
         if not step.change or not (step.starts_a_task or step.is_down) or pulumi.runtime.is_dry_run():
             return step.refusal
+        if not await self.is_targeted(step.name):
+            return None
         return await prepare(self, step.name, record_in(step.change.spec).pinned)
 
     async def _roll_out(self, step: _Step, overlaps: bool, is_prepared: bool) -> str | None:
@@ -116,7 +118,9 @@ class Inference(ReleaseComponent):
             takes_the_spare = overlaps and (step.starts_a_task or step.is_updating)
             async with self._spare_room if takes_the_spare else contextlib.nullcontext():
                 problem = await self.declare_service(step.name, update=spec.form()["update"]).outcome
-            if not problem and not pulumi.runtime.is_dry_run():
+            if not problem and not pulumi.runtime.is_dry_run() and await self.is_targeted(step.name):
+                if overlaps:
+                    await asyncio.to_thread(update.end_overlap, engine_for(step.wanted), step.name)
                 await asyncio.to_thread(self._record, step, spec)
         except Refusal as refusal:
             return f"Service {step.name}: {refusal}."
@@ -143,8 +147,19 @@ class Inference(ReleaseComponent):
     def _record(self, step: _Step, spec: ServiceSpec) -> None:
         engine = engine_for(step.wanted)
         live = engine.find("services", step.name)
-        if live and record_in(live["Spec"]).digest == digest_of(spec):  # not so outside --target
+        if live and record_in(live["Spec"]).digest == digest_of(spec):
             history.record(engine, step.wanted["swarm"]["owner"], step.name, self._plans[step.name].as_json())
+
+
+def _linked(steps: Sequence[_Step], dropped: Collection[str]) -> list[_Step]:
+    """Returns the steps that must be ready before anything changes. Any other model that fails, fails alone."""
+    if dropped:
+        return list(steps)
+    is_room_given_up = any(step.gives_up_room for step in steps)
+    # The edge follows a new port at once, so it must not hear of one whose model cannot start.
+    return [
+        step for step in steps if step.may_move_its_port or step.gives_up_room or (is_room_given_up and step.growth)
+    ]
 
 
 def _step_for(name: str, wanted: Json) -> _Step:

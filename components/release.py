@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pulumi
+from pulumi.runtime import get_root_resource
 
-from modelyard.providers import Config, Network, Roster, Secret, Service, Swarm
+from modelyard.providers import Config, Network, Roster, Secret, Service, Swarm, outcomes, targeting
 from modelyard.providers.secrecy import wrap_parts
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Release, Workload, readable
+
+_TYPES = "pulumi-python:dynamic/swarm:"
 
 
 class ReleaseComponent(pulumi.ComponentResource):
@@ -61,12 +64,23 @@ class ReleaseComponent(pulumi.ComponentResource):
     def declare_service(self, name: str, **changes: Any) -> Service:
         service = self.release.services[name]
         networks = [self.networks[network] for network in service.spec.networks if network in self.networks]
+        outcomes.keep_out_of_messages(service.secret_values)
         is_protected = service.protect or self._is_protected
         opts = pulumi.ResourceOptions(self, [*networks, *self._after], protect=is_protected or None)
         options: dict[str, Any] = {"timeout": service.timeout, "attempts": service.attempts, **self._service_options}
         form, drain = self.form(service) | changes, service.drain.model_dump() if service.drain else None
         self.services[name] = Service(name, form, swarm=self.swarm, drain=drain, opts=opts, **options)
         return self.services[name]
+
+    async def is_targeted(self, service: str) -> bool:
+        """Says whether `--target` and `--exclude` let this run change a service, which need not be declared yet."""
+        spec = self.release.services[service].spec
+        files = {file.name for file in spec.secrets.values()} | {file.name for file in spec.configs.values()}
+        contents = [resources[name] for resources in self._contents.values() for name in files & resources.keys()]
+        declared = [get_root_resource(), self, *self._after, *self.networks.values(), *contents]
+        ancestors = [resource.urn for resource in declared if resource]
+        ancestors.append(pulumi.create_urn(self.release.name, f"{_TYPES}Roster", self))
+        return await targeting.includes(pulumi.create_urn(service, f"{_TYPES}Service", self), ancestors)
 
     def form(self, service: Workload) -> dict[str, Any]:
         return wrap_parts(self.linked(service.spec), service.secret_parts, pulumi.Output.secret)

@@ -31,6 +31,7 @@ class Workload:
     protect: bool = False
     drain: Drain | None = None
     weights_job: ServiceSpec | None = field(default=None, repr=False)  # must succeed before a task starts
+    secret_values: frozenset[str] = field(default=frozenset(), repr=False)  # to mask wherever its log is quoted
 
 
 @dataclass(frozen=True)

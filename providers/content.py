@@ -8,13 +8,14 @@ import base64
 import contextlib
 import hmac
 import threading
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import ClassVar
 
 from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json, dig
+from modelyard.providers import targeting
 from modelyard.providers.base import OWNER, SwarmProvider, claim, find_ours
 from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.rules import LABEL_PREFIX
@@ -47,9 +48,15 @@ def references(raw_spec: Json | None, kind: str) -> list[Json]:
     return list(dig(raw_spec, f"TaskTemplate.ContainerSpec.{REFERENCES[kind]}s") or [])
 
 
-def sweep(engine: Engine, owner: str, kinds: Iterable[str]) -> None:
+def sweep(engine: Engine, owner: str, kinds: Iterable[str], released: Collection[str]) -> None:
+    """Removes the retired generations that nothing needs.
+
+    `released` are the ids of those that the caller has just let go of. A targeted run removes no others.
+    """
     with _generations:
         retired = [(kind, item) for kind in kinds for item in engine.get(f"/{kind}", label=f"{RETIRED}={owner}")]
+        if retired and not targeting.may_tidy():
+            retired = [(kind, item) for kind, item in retired if item["ID"] in released]
         needed = needed_by(engine.get("/services") if retired else [])
         for kind, item in retired:
             if item["ID"] not in needed:
@@ -94,7 +101,7 @@ class _ContentProvider(SwarmProvider):
         with _generations:
             if live := find_ours(engine, self.kind, state["hashedName"], state):
                 self._relabel(engine, live, live["Spec"]["Labels"] | {RETIRED: owner})
-            sweep(engine, owner, [self.kind])
+            sweep(engine, owner, [self.kind], [live["ID"]] if live else [])
 
     def _relabel(self, engine: Engine, live: Json, labels: Json) -> None:
         if live["Spec"]["Labels"] != labels:

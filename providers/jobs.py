@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from modelyard.plain import Json
 from modelyard.providers import companions, images, update, waiting
 from modelyard.providers.base import engine_for
-from modelyard.providers.content import sweep
+from modelyard.providers.content import needed_by, sweep
 from modelyard.providers.engine import Engine
 from modelyard.providers.record import record_in
 
@@ -56,5 +56,5 @@ def _finish(engine: Engine, name: str, owner: str) -> dict[str, str]:
     lines = {task["NodeID"]: line for task in tasks for line in waiting.last_lines(engine, task, 1)}
     companions.discard(engine, "services", live)
     if live["Spec"]["TaskTemplate"]["ContainerSpec"].get("Secrets"):
-        sweep(engine, owner, ["secrets"])
+        sweep(engine, owner, ["secrets"], needed_by([live]))
     return lines

@@ -5,9 +5,12 @@ from collections.abc import Mapping
 
 from modelyard.plain import Json, dig
 from modelyard.providers import placement
+from modelyard.providers.record import record_in
+from modelyard.providers.rules import LABEL_PREFIX
 from modelyard.providers.spec import Rollout, ServiceSpec
 from modelyard.providers.wire import count_generic
 
+OVERLAPPED = f"{LABEL_PREFIX}overlapped"  # its order was start-first, and has been put back
 _MEMORY = "bytes of memory"
 
 
@@ -20,6 +23,36 @@ def in_both_orders(spec: ServiceSpec) -> list[ServiceSpec]:
 
 def overlapping(spec: ServiceSpec) -> ServiceSpec:
     return in_both_orders(spec)[1]
+
+
+def at_rest(spec: ServiceSpec) -> ServiceSpec:
+    """Returns a spec as it stays after its overlapped update. A later restart may find that the room is gone."""
+    stopping_first = in_both_orders(spec)[0]
+    return stopping_first.model_copy(update={"labels": spec.labels | {OVERLAPPED: "true"}})
+
+
+def as_declared(spec: ServiceSpec) -> ServiceSpec:
+    """Undoes `at_rest` for the order, so that the end of an overlap is not drift."""
+    return overlapping(spec) if OVERLAPPED in spec.labels and not starts_first(spec) else spec
+
+
+def starts_first(spec: ServiceSpec) -> bool:
+    return spec.update is not None and spec.update.order == "start-first"
+
+
+def lingers(service: Json, tasks: list[Json]) -> bool:
+    """Says whether a model still has `start-first` from an overlapped update that is over."""
+    if dig(service, "Spec.UpdateConfig.Order") != "start-first":
+        return False
+    if dig(service, "UpdateStatus.State") not in ("updating", "rollback_started"):
+        return True
+    # A forced restart that finds no room would wait for ever. One that has found room is left to finish.
+    is_forced = record_in(service["Spec"]).digest == record_in(service.get("PreviousSpec") or {}).digest
+    return is_forced and any(_finds_no_node(task) for task in tasks)
+
+
+def _finds_no_node(task: Json) -> bool:
+    return task["DesiredState"] == "running" and task["Status"]["State"] == "pending" and "Err" in task["Status"]
 
 
 def needs(spec: ServiceSpec | None) -> Counter[str]:

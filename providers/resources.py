@@ -11,7 +11,7 @@ from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
-from modelyard.providers import inputs, outcomes, update
+from modelyard.providers import inputs, outcomes, targeting, update
 from modelyard.providers.base import engine_for, is_same_swarm
 from modelyard.providers.content import ConfigProvider, SecretProvider, check_size, name_of_content
 from modelyard.providers.drain import Drain
@@ -68,6 +68,7 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
         async def dependencies() -> list[pulumi.Resource]:
             return (await resolved).dependencies
 
+        self._parent = opts.parent if opts else None
         properties = {key: asyncio.create_task(value_of(key)) for key in inputs.keys_for(spec)}
         opts = pulumi.ResourceOptions.merge(
             opts, pulumi.ResourceOptions(depends_on=asyncio.create_task(dependencies()))
@@ -106,7 +107,8 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
         # After a revert, or outside --target, what was last sent is not what the program now wants.
         as_sent = wanted | {"image": state["followedImage"] or wanted["image"]}
         tried = state["tried"] if state["tried"] == digest_of(from_form(as_sent)) else None
-        watch = Watch(engine, wanted["name"], tried, timeout, attempts)
+        is_targeted = await targeting.includes(self.urn, [self._parent.urn] if self._parent else [])
+        watch = Watch(engine, wanted["name"], tried, timeout, attempts, may_write=is_targeted)
         return await until_settled(watch, lambda text: pulumi.info(outcomes.redacted(text), self, ephemeral=True))
 
 

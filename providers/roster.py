@@ -4,6 +4,8 @@ Pulumi deletes last, so a renamed service would wait for ever for its predecesso
 Each service depends on the roster, which frees those first.
 """
 
+from collections.abc import Collection
+
 from pulumi import dynamic
 
 from modelyard.plain import Json
@@ -30,6 +32,10 @@ class RosterProvider(SwarmProvider):
                     raise protection.refusal(name)
         return dynamic.CheckResult(news, [])
 
+    def diff(self, _id: str, _olds: Json, _news: Json) -> dynamic.DiffResult:
+        # Once a refresh has stored the drift, Pulumi's own comparison no longer sees it.
+        return dynamic.DiffResult(True, []) if _olds.get("driftPersists") else super().diff(_id, _olds, _news)
+
     def write(self, engine: Engine, wanted: Json, state: Json) -> Json:
         dropped = state.get("services", {}).keys() - wanted["services"].keys()
         for stack in set(state.get("stacks", [])) - set(wanted.get("stacks", [])):
@@ -45,7 +51,8 @@ class RosterProvider(SwarmProvider):
         """An extra service of ours in a declared stack is listed, and so gets dropped. Any other is only reported."""
         listed, unexpected = dict(state["services"]), {}
         label = f"{OWNER}={state['swarm']['owner']}" if "stacks" in state else f"{NAMESPACE}={state['name']}"
-        for live in engine.get("/services", label=label):
+        services = engine.get("/services", label=label)
+        for live in services:
             name, stack = live["Spec"]["Name"], labels_of(live).get(NAMESPACE)
             if stack == state["name"] and is_ours(live, state):
                 listed.setdefault(name, protection.is_protected(live))
@@ -53,11 +60,23 @@ class RosterProvider(SwarmProvider):
                 unexpected[name] = stack
         found = {"services": listed, "unexpected": unexpected or None}
         inputs = {key: state.get(key) for key in ("name", "swarm", "stacks")} | found
-        return dynamic.ReadResult(state["name"], state | found, inputs)
+        drift = _drift(engine, state, listed, [*unexpected], {live["Spec"]["Name"] for live in services})
+        return dynamic.ReadResult(state["name"], state | found | drift, inputs)
 
     def remove(self, engine: Engine, state: Json) -> None:
         """Pulumi has deleted the services by now."""
         companions.remove(engine, state["swarm"]["owner"], state["services"])
+
+
+def _drift(engine: Engine, state: Json, listed: Collection[str], unexpected: list[str], present: set[str]) -> Json:
+    """Returns the outputs that remember missing and extra services from one refresh to the next."""
+    earlier_missing, earlier_extra = set(state.get("missing", [])), set(state.get("extra", []))
+    # A program's own roster may list services that are in no Swarm stack.
+    missing = {name for name in listed if name not in present and not engine.find("services", name)}
+    newly_listed = {name for name in listed if name not in state["services"]}
+    extra = {*unexpected, *newly_listed, *(earlier_extra & present & set(listed))}
+    persists = bool(missing & earlier_missing or extra & earlier_extra)
+    return {"missing": sorted(missing) or None, "extra": sorted(extra) or None, "driftPersists": persists or None}
 
 
 def _strays(engine: Engine, wanted: Json) -> set[str]:

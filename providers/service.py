@@ -9,7 +9,7 @@ from pulumi.runtime.rpc import wrap_rpc_secret
 from modelyard.plain import Json, dig
 from modelyard.providers import images, overlap, protection, secrecy, update
 from modelyard.providers.base import OWNER, SwarmProvider, engine_for, find_ours, is_switched_on, labels_of
-from modelyard.providers.content import REFERENCES, references, sweep
+from modelyard.providers.content import REFERENCES, needed_by, references, sweep
 from modelyard.providers.cost import Cost
 from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.inputs import SETTINGS
@@ -17,7 +17,7 @@ from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.rollout import is_unproven, was_rolled_back
 from modelyard.providers.rules import LABEL_PREFIX
 from modelyard.providers.sightings import marking_lost
-from modelyard.providers.spec import from_form
+from modelyard.providers.spec import ServiceSpec, from_form
 
 
 class ServiceProvider(SwarmProvider):
@@ -25,6 +25,7 @@ class ServiceProvider(SwarmProvider):
 
     - `tried`: the digest of the last spec that was sent;
     - `followedImage`: under `resolveImage: always`, the image in that spec, which `check` chose;
+    - `edited`: what the last refresh found, if that was an edit by hand;
     - `refusal`: why the last write did not happen. Raising it would stop every other service too.
     """
 
@@ -41,7 +42,12 @@ class ServiceProvider(SwarmProvider):
         return dynamic.CheckResult(news, [])
 
     def diff(self, _id: str, _olds: Json, _news: Json) -> dynamic.DiffResult:
-        return dynamic.DiffResult(True, []) if _olds.get("refusal") else super().diff(_id, _olds, _news)
+        # Once a refresh has stored an edit as the service's inputs, Pulumi's own comparison no longer sees it.
+        is_edit_stored = "edited" in _olds and not pulumi.contains_unknowns(_news)
+        is_edit_stored = is_edit_stored and _olds["edited"] == _fingerprint(from_form(_news), _news)
+        return (
+            dynamic.DiffResult(True, []) if _olds.get("refusal") or is_edit_stored else super().diff(_id, _olds, _news)
+        )
 
     def write(self, engine: Engine, wanted: Json, state: Json) -> Json:
         try:
@@ -54,18 +60,36 @@ class ServiceProvider(SwarmProvider):
     def observe(self, engine: Engine, state: Json) -> dynamic.ReadResult | None:
         if not (live := find_ours(engine, "services", state["name"], state)):
             return None
-        outputs = _concealed(state | {"engineId": live["ID"], "refusal": None})
+        outputs = _concealed(state | {"engineId": live["ID"], "refusal": None, "edited": None})
         if state.get("ignoreDrift"):
             return dynamic.ReadResult(state["name"], outputs)
-        form, record = update.declared_spec(engine, live).form(), record_in(live["Spec"])
+        spec = update.declared_spec(engine, live)
+        form, record = spec.form(), record_in(live["Spec"])
         settings = _concealed({key: state[key] for key in SETTINGS if key in state})
         inputs = settings | secrecy.wrap_parts(form, record.secret_parts(form), wrap_rpc_secret)
         inputs |= {"secretParts": record.secret or None, "keyId": record.key or None}
+        if state.get("choosesOrder") and update.overlap_lingers(engine, live):
+            inputs["stillStartsFirst"] = True  # no program declares this, so it shows as drift, and `write` ends it
         inputs["protect"] = protection.is_protected(live) or None
+        if "stillStartsFirst" in inputs or _was_edited(live, spec, state):
+            outputs["edited"] = wrap_rpc_secret(_fingerprint(spec, inputs))
         return dynamic.ReadResult(state["name"], outputs, inputs)
 
     def remove(self, engine: Engine, state: Json) -> None:
         remove_service(engine, state["name"], state)
+
+
+def _was_edited(live: Json, spec: ServiceSpec, state: Json) -> bool:
+    """Says whether someone has changed a service since modelyard last wrote it. `spec` is its declared form."""
+    written = record_in(live["Spec"]).digest
+    # Swarm's own rollback forgets the previous spec, and one by hand keeps it.
+    is_rolled_back = (dig(live, "UpdateStatus.State") or "").startswith("rollback") and "PreviousSpec" in live
+    has_lost_protection = bool(state.get("protect")) and not protection.is_protected(live)
+    return digest_of(spec) != written or (is_rolled_back and state.get("tried") != written) or has_lost_protection
+
+
+def _fingerprint(spec: ServiceSpec, inputs: Json) -> str:
+    return f"{digest_of(spec)} {bool(inputs.get('protect'))} {'stillStartsFirst' in inputs}"
 
 
 def remove_service(engine: Engine, name: str, properties: Json) -> None:
@@ -88,6 +112,9 @@ def resume(engine: Engine, live: Json, tasks: list[Json]) -> None:
 
 def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
     change = update.plan(engine, wanted)
+    if wanted.get("choosesOrder") and change.cost is Cost.FREE:
+        update.end_overlap(engine, wanted["name"])
+        change = update.plan(engine, wanted)
     live = change.live
     if not live or _is_worth_sending(engine, change, live, wanted, state):
         update.send(engine, change, images.auth_header(engine, wanted["image"], wanted.get("login")))
@@ -126,7 +153,7 @@ def _concealed(properties: Json) -> Json:
 def _sweep_after(engine: Engine, before: Json, owner: str) -> None:
     specs = [before["Spec"], before.get("PreviousSpec")]
     kinds = [kind for kind in REFERENCES if any(references(spec, kind) for spec in specs)]
-    sweep(engine, owner, kinds)
+    sweep(engine, owner, kinds, needed_by([before]))
 
 
 def following(inputs: Json, last: str) -> Json:

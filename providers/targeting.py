@@ -8,12 +8,15 @@ import argparse
 import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pulumi
+
+from modelyard.providers import scope
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,21 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Selection
         targets_dependents=options.target_dependents.lower() not in ("false", "0"),
         excludes_dependents=options.exclude_dependents.lower() not in ("false", "0"),
     )
+
+
+async def includes(urn: pulumi.Output[str], ancestors: Iterable[pulumi.Output[str]]) -> bool:
+    """Says whether this run may change a resource. `ancestors` are the URNs of its parents and dependencies."""
+    selection = current()
+    if selection.is_whole_stack:
+        return True
+    follows_dependents = selection.targets_dependents or selection.excludes_dependents
+    ancestor_urns = [str(await ancestor.future()) for ancestor in ancestors if follows_dependents]
+    return selection.includes(str(await urn.future()), ancestor_urns)
+
+
+def may_tidy() -> bool:
+    """Says whether this run may remove leftovers. The control plane always targets, and limits that by its scope."""
+    return scope.current() is not None or current().is_whole_stack
 
 
 def current() -> Selection:

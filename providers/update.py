@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from modelyard.plain import Json, dig
-from modelyard.providers import images, ownership, placement
+from modelyard.providers import images, overlap, ownership, placement, writers
 from modelyard.providers.base import OWNER, claim
 from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
@@ -42,7 +42,8 @@ def with_network_names(engine: Engine, raw_spec: Json) -> Json:
 
 def declared_spec(engine: Engine, live: Json) -> ServiceSpec:
     """The live service as a program would declare it: without our labels, or the digest or drain that we added."""
-    spec, record = without_drain(from_engine(with_network_names(engine, live["Spec"]))), record_in(live["Spec"])
+    spec = overlap.as_declared(without_drain(from_engine(with_network_names(engine, live["Spec"]))))
+    record = record_in(live["Spec"])
     labels = {name: value for name, value in spec.labels.items() if not name.startswith(LABEL_PREFIX)}
     image = record.image if spec.image == record.pinned else spec.image
     declared = spec.model_copy(update={"labels": labels, "image": image})
@@ -58,6 +59,8 @@ def plan(engine: Engine, inputs: Json, *, is_successor: bool = False) -> Change:
     before = from_engine(raw_before) if raw_before else None
     drain = Drain.model_validate(inputs["drain"]) if inputs.get("drain") else None
     after = with_drain(_spec_to_run(engine, inputs, before), drain, before)
+    if before and overlap.OVERLAPPED in before.labels and overlap.starts_first(after):
+        after = after if changes_the_task(before, after) else overlap.at_rest(after)
 
     check_volumes(engine, after, before)
     cost = cost_of(before, after)
@@ -108,6 +111,7 @@ def send(engine: Engine, change: Change, headers: dict[str, str]) -> None:
     if live and live["Spec"]["Mode"].keys() != spec["Mode"].keys():
         # Swarm cannot change a mode. As Pulumi's replacement, the delete would come before any of our checks.
         engine.send("DELETE", f"/services/{live['ID']}")
+        writers.wait_until_ended(engine, live)
         live = None
     if not live:
         engine.create("services", spec, headers)
@@ -116,6 +120,23 @@ def send(engine: Engine, change: Change, headers: dict[str, str]) -> None:
         replace_unproven(engine, live, spec, headers)
     else:
         engine.update("services", live, spec, headers)
+
+
+def overlap_lingers(engine: Engine, live: Json) -> bool:
+    # Most services stop first, which saves asking for their tasks.
+    starts_first = overlap.starts_first(from_engine(live["Spec"]))
+    return starts_first and overlap.lingers(live, engine.get("/tasks", service=live["ID"]))
+
+
+def end_overlap(engine: Engine, name: str) -> None:
+    """Puts `stop-first` back on a service whose overlapped update is over. That restarts nothing."""
+
+    def attempt() -> None:
+        live = engine.find("services", name)
+        if live and overlap_lingers(engine, live):
+            engine.update("services", live, to_engine(overlap.at_rest(from_engine(live["Spec"])), live["Spec"]))
+
+    retrying(attempt)
 
 
 def replace_unproven(engine: Engine, live: Json, spec: Json, headers: dict[str, str] | None = None) -> None:

@@ -1,17 +1,20 @@
 """The program on Swarm."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 
 import pulumi
 
 from modelyard.components import Application, ControlPlane, Edge, Inference
 from modelyard.components.placeholders import Placeholders
+from modelyard.components.takeover import Takeover
 from modelyard.errors import ModelyardError
 from modelyard.plan import logins
 from modelyard.plan.stack import Plan
 from modelyard.program import swarm_preflight as preflight
 from modelyard.project import StackFile
-from modelyard.providers import Network, Roster, Swarm, leftovers, outcomes, scope
+from modelyard.providers import Network, Roster, Swarm, leftovers, outcomes, scope, targeting
 from modelyard.providers.scope import Scope
 from modelyard.release import Release
 from modelyard.stackfile import applications
@@ -25,8 +28,8 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     stack = file.stack
     swarm = Swarm(**stack.swarm.model_dump(), registries=logins.of_stack(stack, secrets), hash_key=hash_key)
     run, names, target = scope.current(), Names(file.name), preflight.Target.of(swarm)
-    plan = build(file, secrets, hash_key, run.commits if run else None)
-    plan = await _checked(target, hash_key, names, stack, plan, run)
+    whole_plan = build(file, secrets, hash_key, run.commits if run else None)
+    plan = await _checked(target, hash_key, names, stack, whole_plan, run)
     for problem in plan.problems.values():
         outcomes.fail(problem)
 
@@ -47,15 +50,17 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
         pulumi.export("commits", commits)
     first = {"wave": min((app.wave for app in stack.applications), default=0)}
     apps = [app.model_copy(update=first) if run and app.release in run.unordered else app for app in stack.applications]
-    await _deploy_in_waves(names, apps, plan, target, networks)
+    await _deploy_in_waves(names, apps, plan, target, networks, target.takeovers(stack, whole_plan, plan))
     if stack.control_plane and plan.control:
         if names.server not in target.ours:
             await outcomes.others_settled()  # it would begin its own runs while this one still writes
         ControlPlane(plan.control, stack.control_plane, models, swarm)
     await outcomes.others_settled()  # a model is declared only once its weights are ready
+    if outcomes.has_failed():
+        return  # Pulumi then deletes nothing, and needs no placeholders
     if run:
         placeholders.declare(run.kept)
-    if not outcomes.has_failed():
+    if targeting.may_tidy():
         _tidy(target, plan, hash_key, run)
 
 
@@ -73,13 +78,19 @@ def _tidy(target: preflight.Target, plan: Plan[Release], hash_key: str, run: Sco
 async def _checked(
     target: preflight.Target, hash_key: str, names: Names, stack: Stack, plan: Plan[Release], run: Scope | None
 ) -> Plan[Release]:
-    """Models that are refused stop a person's whole run. In the control plane's, the other units go on."""
+    """A model that is refused stops a manual run. In the control plane's, the other models and units go on."""
     if not run:
         return await preflight.check(target, hash_key, names, stack, plan)
+    due = target.limited(plan, run, stack)
     try:
-        return await preflight.check(target, hash_key, names, stack, target.limited(plan, run, stack))
+        return await preflight.check(target, hash_key, names, stack, due)
     except preflight.ModelsRefused as refusal:
         outcomes.fail(str(refusal))
+        # If a model is dropped as well, the one that was refused may be its successor.
+        if not target.dropped(stack, due):
+            with suppress(preflight.ModelsRefused):  # one of the others needed room from a model that now stays
+                rest = target.without_models(due, refusal.services, run)
+                return await preflight.check(target, hash_key, names, stack, rest)
         releases, prunes = ([name for name in it if name not in run.with_models] for it in (run.releases, run.prunes))
         others = target.limited(plan, replace(run, releases=releases, prunes=prunes), stack)
         return await preflight.check(target, hash_key, names, stack, others)
@@ -91,6 +102,7 @@ async def _deploy_in_waves(
     plan: Plan[Release],
     target: preflight.Target,
     networks: dict[str, Network],
+    takeovers: Mapping[str, Takeover],
 ) -> None:
     numbers = sorted({app.wave for app in apps}) or [0]
     # A renamed application needs the ports and GPUs of its old name, which is dropped no sooner than that.
@@ -120,7 +132,9 @@ async def _deploy_in_waves(
         ready = [(app, plan.applications[app.name]) for app in wave if app.name in plan.applications]
         for app, release in sorted(ready, key=lambda pair: len(_borrowed_networks(pair[1]))):  # lenders first
             after = [*roster, *(networks[name] for name in _borrowed_networks(release) if name in networks)]
-            declared[app.name] = Application(release, app, target.swarm, after, is_awaited=number < numbers[-1])
+            declared[app.name] = Application(
+                release, app, target.swarm, after, is_awaited=number < numbers[-1], takeovers=takeovers
+            )
             networks = networks | declared[app.name].networks
         failed += [app.name for app in wave if app.name not in declared or not await declared[app.name].is_healthy()]
 

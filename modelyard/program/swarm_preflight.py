@@ -1,12 +1,13 @@
 """Checking a plan against the target before any of it is declared, so that a refusal creates and stops nothing."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pulumi
 
+from modelyard.components.takeover import Takeover
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
 from modelyard.plan import allow, provenance, route_labels
@@ -21,6 +22,7 @@ from modelyard.providers import (
     placement,
     protection,
     update,
+    writers,
 )
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.engine import Engine, Refusal, connect
@@ -34,7 +36,10 @@ from modelyard.stackfile.schema import Stack
 
 
 class ModelsRefused(ModelyardError):
-    pass
+    def __init__(self, reasons: Mapping[str, str]) -> None:
+        """`reasons` are by the name of the model's service."""
+        super().__init__("\n".join(f"Service {name}: {reason}" for name, reason in reasons.items()))
+        self.services = frozenset(reasons)
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,51 @@ class Target:
             kept=kept,
         )
 
+    def without_models(self, plan: Plan[Release], refused: frozenset[str], run: Scope) -> Plan[Release]:
+        """Returns the plan with some models left as they are. The edge's routes wait for those that are running."""
+        services = {name: service for name, service in plan.models.services.items() if name not in refused}
+        models = replace(plan.models, services=services, kept=plan.models.kept | refused)
+        running = refused & self.ours.keys()
+        edge = plan.edge.held() if plan.edge and running and plan.edge.name in run.with_models else plan.edge
+        return replace(plan, models=models, edge=edge, kept={**plan.kept, **dict.fromkeys(running, models.name)})
+
+    def takeovers(self, stack: Stack, whole_plan: Plan[Release], plan: Plan[Release]) -> dict[str, Takeover]:
+        """Finds the applications' services that start on a volume which another service has been writing to.
+
+        `whole_plan` is all that the stack declares, and `plan` is what this run deploys of it.
+        """
+        new_volumes = {
+            name: writers.volumes_of(service.spec) - self._volumes_of(name)
+            for release in plan.applications.values()
+            for name, service in release.services.items()
+        }
+        declared = {volume: set[str]() for volumes in new_volumes.values() for volume in volumes}
+        if not declared:
+            return {}
+        for name, volumes in self._volumes_after(stack, whole_plan).items():
+            for volume in volumes & declared.keys():
+                declared[volume].add(name)
+        owner = self.swarm.properties()["owner"]
+        taken = {writer.volume for writer in writers.earlier_writers(self.engine, owner, declared)}
+        changing = self.dropped(stack, plan) | {name for release in plan.releases for name in release.services}
+        return {
+            name: Takeover(self.engine, owner, {volume: declared[volume] for volume in volumes & taken}, changing)
+            for name, volumes in new_volumes.items()
+            if volumes & taken
+        }
+
+    def _volumes_of(self, name: str) -> set[str]:
+        return writers.volumes_of(from_engine(self.services[name]["Spec"])) if name in self.services else set()
+
+    def _volumes_after(self, stack: Stack, plan: Plan[Release]) -> dict[str, set[str]]:
+        """Returns what each service writes to once the plan is deployed. What cannot be rendered stays as it is."""
+        untouched = {app.release for app in stack.applications if app.name in plan.problems}
+        staying = [name for name, live in self.ours.items() if labels_of(live).get(NAMESPACE) in untouched]
+        volumes = {name: self._volumes_of(name) for name in staying}
+        for release in plan.releases:
+            volumes |= {name: writers.volumes_of(service.spec) for name, service in release.services.items()}
+        return volumes
+
     def promised_to_applications(self, plan: Plan[Release]) -> Counter[str]:
         """What they will take beyond what they have."""
         promised = Counter[str]()
@@ -115,17 +165,19 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
     _check_one_volume(plan, names, nodes)
     overbooked = capacity.overbooked(planned, dropped, nodes, list(target.services.values()), tasks)
 
-    async def obstacles(release: Release, adopt: bool = False) -> list[str]:
+    async def obstacles(release: Release, adopt: bool = False) -> dict[str, str]:
         reasons = overbooked | (await _unfit_newcomers(target, release, adopt) if dropped else {})
-        return [f"Service {name}: {reasons[name]}." for name in release.services if name in reasons]
+        return {name: f"{reasons[name]}." for name in release.services if name in reasons}
 
-    if found := [*_protected(target, dropped), *_rewritten_entries(target, plan), *await obstacles(plan.models)]:
-        raise ModelsRefused("\n".join(found))
+    if refused := _protected(target, dropped) | await obstacles(plan.models) | _rewritten_entries(target, plan):
+        raise ModelsRefused(refused)
     staying = [service for name, service in target.services.items() if name not in dropped and name not in planned]
     for app in stack.applications:
         if (release := plan.applications.get(app.name)) and not release.is_held:
             found = [*_trespasses(target, app, release, plan), *_taken_routes(target, app, release, staying)]
-            if found := found or await obstacles(release, app.adopt):
+            if not found:
+                found = [f"Service {name}: {reason}" for name, reason in (await obstacles(release, app.adopt)).items()]
+            if found:
                 plan = plan.without(app.name, "\n".join(found))
     return plan
 
@@ -139,14 +191,17 @@ def _check_one_volume(plan: Plan[Release], names: Names, nodes: list[Json]) -> N
         )
 
 
-def _protected(target: Target, dropped: set[str]) -> list[str]:
-    return [f"{protection.refusal(name)}." for name in sorted(dropped) if protection.is_protected(target.ours[name])]
+def _protected(target: Target, dropped: set[str]) -> dict[str, str]:
+    protected = [name for name in sorted(dropped) if protection.is_protected(target.ours[name])]
+    return {name: f"{protection.refusal(name)}." for name in protected}
 
 
-def _rewritten_entries(target: Target, plan: Plan[Release]) -> Iterator[str]:
+def _rewritten_entries(target: Target, plan: Plan[Release]) -> dict[str, str]:
+    problems = {}
     for name in plan.models.services:
         if problem := provenance.rewritten(plan.documents[name].release, labels_of(target.ours.get(name, {}))):
-            yield f"Service {name}: {problem}"
+            problems[name] = problem
+    return problems
 
 
 async def _unfit_newcomers(target: Target, release: Release, adopt: bool) -> dict[str, str]:

@@ -1,0 +1,46 @@
+"""A service that starts on a volume which another service of the stack is giving up, as after a rename."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from modelyard.providers import writers
+from modelyard.providers.engine import Engine
+
+_TO_BE_TOLD = 60  # seconds for another application of the same run to remove or update the earlier writer
+
+
+@dataclass(frozen=True)
+class Takeover:
+    engine: Engine
+    owner: str
+    declared: Mapping[str, Collection[str]]  # for each volume that is taken over, the services that may write to it
+    changing: Collection[str]  # the services that this run removes or may update
+
+    async def until_free(self, report: Callable[[str], None]) -> str | None:
+        """Waits until the earlier writers have ended. Returns the problem if one of them stays."""
+        started, reported = time.monotonic(), None
+        while found := await asyncio.to_thread(writers.earlier_writers, self.engine, self.owner, self.declared):
+            waited = time.monotonic() - started
+            for writer in found:
+                if problem := self._problem(writer, waited):
+                    return problem
+            progress = f"waiting for {found[0].service} to stop writing to {found[0].volume}"
+            if progress != reported:
+                report(progress)
+                reported = progress
+            await asyncio.sleep(0.25)
+        return None
+
+    def _problem(self, writer: writers.Writer, waited: float) -> str | None:
+        cause = f"it was not started, because {writer.service} still writes to {writer.volume}"
+        if writer.is_leaving:
+            is_overdue = waited > _TO_BE_TOLD + writer.time_to_stop
+            return f"{cause}. Run this again once that has stopped." if is_overdue else None
+        if writer.service in self.changing and waited < _TO_BE_TOLD:
+            return None
+        return (
+            f"{cause}, and two writers can ruin its data. Remove or deploy that service first: "
+            "run `pulumi up` again without --target or, under a control plane, sync its application with `--prune`."
+        )

@@ -1,0 +1,114 @@
+"""Guards that live on the Swarm, and so hold when state is stale or lost, or when the program does not run."""
+
+import shutil
+
+from tests.live.harness import BUSYBOX, container, docker, edit, idle_service, inspect, tasks
+from tests.samples import write
+
+AUDIT = ("refresh", "--preview-only", "--expect-no-changes")
+STORE = ("refresh", "--yes", "--skip-preview")
+DESTROY = ("destroy", "--yes", "--skip-preview")
+
+
+def lose_the_state(site):
+    shutil.rmtree(site.folder / "state")
+    (site.folder / "state").mkdir()
+    site.pulumi("stack", "init", site.name)
+
+
+def urn_of(site, name):
+    return next(resource["urn"] for resource in site.resources() if resource["urn"].endswith(f"Service::{name}"))
+
+
+def test_after_the_hand_over_nothing_is_written_or_destroyed_even_while_the_server_is_down(site):
+    shop = site.add_application("shop", {"services": {"web": idle_service()}})
+    site.up()
+    before = site.leftovers(), tasks(f"{shop}_web")
+    # The guard goes by these labels alone. tests/live/test_gitops.py has a real server.
+    marks = [f"--label=modelyard.owner={site.name}/{site.name}", "--label=pulumi.backend=file:///data/state"]
+    server = f"{site.name}-control_server"
+    docker("service", "create", "--detach", "--replicas=0", f"--name={server}", *marks, BUSYBOX)
+
+    site.add_application("shop", {"services": {"web": idle_service(environment={"A": "1"})}})
+    assert f"state is now with its control plane, {server}" in site.failure()
+    assert f"state is now with its control plane, {server}" in site.failure(*DESTROY)
+    assert ([name for name in site.leftovers() if name != server], tasks(f"{shop}_web")) == before
+
+    site.pulumi(*DESTROY, MODELYARD_TAKE_OVER="1")
+    assert site.leftovers() == [server]
+
+
+def test_protect_restarts_nothing_and_outlives_the_state(site):
+    model = site.add_model("chat")
+    site.up()
+    stale_state = site.pulumi("stack", "export")
+    before, settings = tasks(model), site.stack["models"]["chat"]
+    settings["protect"] = True
+    site.up()
+
+    write(site.folder, {"stale.json": stale_state})
+    site.pulumi("stack", "import", "--file=stale.json")
+    assert f"{model} is protected" in site.failure(*DESTROY, "--refresh=false")
+
+    lose_the_state(site)
+    site.stack["models"] = {}
+    for _ in range(2):
+        assert f"{model} is protected" in site.failure()
+    assert tasks(model) == before
+
+    site.stack["models"] = {"chat": settings | {"protect": False}}
+    site.up()
+    assert tasks(model) == before
+    site.stack["models"] = {}
+    site.up()
+    assert site.objects("service") == []
+
+
+def test_a_targeted_run_writes_nothing_else(site):
+    def compose(version, **others):
+        return {"services": {"web": idle_service(environment={"VERSION": version})}} | others
+
+    model = site.add_model("chat")
+    shop = site.add_application("shop", compose("1"))
+    site.up()
+    marks = [f"--label=modelyard.owner={site.name}/{site.name}", f"--label=com.docker.stack.namespace={shop}"]
+    docker("network", "create", "--driver=overlay", *marks, f"{shop}_left")
+    for kind in ("secret", "config"):
+        docker(kind, "create", *marks, f"{shop}_left", "-", input="left by a run that was killed")
+    before = site.leftovers(), inspect(model)
+
+    site.add_application("shop", compose("2"))
+    site.stack["models"]["chat"]["weights"] = "missing"  # a job to check these would fail the run
+    site.up("--target", urn_of(site, f"{shop}_web"))
+
+    assert "VERSION=2" in docker("exec", container(f"{shop}_web"), "env")
+    assert (site.leftovers(), inspect(model)) == before
+    assert "The job for its weights failed" in site.failure("up", "--yes", "--skip-preview", "-t", urn_of(site, model))
+
+    site.stack["models"]["chat"]["weights"] = "chat"
+    site.up()
+    assert f"{shop}_left" not in site.leftovers()
+
+
+def test_the_audit_fails_until_the_drift_is_healed_whatever_a_refresh_has_stored(site):
+    services = {name: idle_service(deploy={"replicas": 0}, environment={"A": "1"}) for name in ("web", "db")}
+    shop = site.add_application("shop", {"services": services})
+    site.up()
+    services["db"]["environment"]["A"] = "2"
+    site.add_application("shop", {"services": services})
+    site.up()
+    marks = [f"--label=modelyard.owner={site.name}/{site.name}", f"--label=com.docker.stack.namespace={shop}"]
+    manual_edits = {
+        "a rollback": lambda: docker("service", "rollback", "--detach", f"{shop}_db"),
+        "a variable": lambda: edit(f"{shop}_web", "--env-add=A=by hand"),
+        "a removal": lambda: docker("service", "rm", f"{shop}_web"),
+        "a stray": lambda: docker("service", "create", "-d", "--replicas=0", f"--name={shop}_x", *marks, BUSYBOX),
+    }
+    for kind, make_the_edit in manual_edits.items():
+        print(kind)
+        make_the_edit()
+        site.pulumi(*STORE)
+        assert "no changes were expected" in site.pulumi(*AUDIT, fails=True)
+        site.up()
+        site.pulumi(*AUDIT)
+    assert site.changes() == {}
