@@ -47,7 +47,7 @@ async def resolve(name: str, spec: Mapping[str, Any], swarm: Swarm, options: Map
     form = _canonical(name, known, is_whole="image" not in unknown)
     parts = sorted(secret & {*form, *secrecy.entries(form)})
     login = await _login(swarm, form.get("image", ""))
-    outcomes.keep_out_of_messages(secrecy.secret_texts(form, parts))
+    outcomes.note_service(name, form, parts)
     hash_key: str | None = await pulumi.Output.from_input(swarm.key()).future()
     settings = {
         "name": name,

@@ -22,7 +22,7 @@ from modelyard.providers.roster import RosterProvider
 from modelyard.providers.service import ServiceProvider
 from modelyard.providers.spec import from_form
 from modelyard.providers.swarm import MISSING_HASH_KEY, Swarm
-from modelyard.providers.waiting import Watch, until_settled
+from modelyard.providers.waiting import Watch, start_if_stopped, until_settled
 from modelyard.units import parse_duration
 
 _AMBIENT = Swarm()
@@ -89,11 +89,16 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
             elif state["cluster"] and timeout is not None:  # --target leaves some without outputs
                 problem = await self._wait(wanted.plain, state, timeout, attempts)
                 return problem and f"Service {wanted.plain['name']}: {problem}"
+            elif state["cluster"] and await self._is_targeted():
+                await start_if_stopped(engine_for(wanted.plain), wanted.plain["name"])
         except Refusal as refusal:
             return f"Service {wanted.plain['name']}: {refusal}."
         except ModelyardError as error:
             return str(error)
         return None
+
+    async def _is_targeted(self) -> bool:
+        return await targeting.includes(self.urn, [self._parent.urn] if self._parent else [])
 
     async def _foresee(self, wanted: Json) -> None:
         change = await asyncio.to_thread(lambda: update.plan(engine_for(wanted), wanted))
@@ -107,8 +112,7 @@ class Service(dynamic.Resource, module="swarm", name="Service"):
         # After a revert, or outside --target, what was last sent is not what the program now wants.
         as_sent = wanted | {"image": state["followedImage"] or wanted["image"]}
         tried = state["tried"] if state["tried"] == digest_of(from_form(as_sent)) else None
-        is_targeted = await targeting.includes(self.urn, [self._parent.urn] if self._parent else [])
-        watch = Watch(engine, wanted["name"], tried, timeout, attempts, may_write=is_targeted)
+        watch = Watch(engine, wanted["name"], tried, timeout, attempts, may_write=await self._is_targeted())
         return await until_settled(watch, lambda text: pulumi.info(outcomes.redacted(text), self, ephemeral=True))
 
 
@@ -144,7 +148,9 @@ class _Content(dynamic.Resource):
                 check_size(provider.kind, _as_bytes(value))
             except ModelyardError as error:
                 raise pulumi.RunError(f"{provider.noun} {name}: {error}") from None
-            return name_of_content(name, _as_bytes(value), template_driver, key)
+            hashed_name = name_of_content(name, _as_bytes(value), template_driver, key)
+            outcomes.note_known_secret(hashed_name)
+            return hashed_name
 
         hashed = name if driver else pulumi.Output.unsecret(given.apply(lambda pair: name_for(*pair)))
         properties = {

@@ -7,7 +7,7 @@ from pulumi import dynamic
 from pulumi.runtime.rpc import wrap_rpc_secret
 
 from modelyard.plain import Json, dig
-from modelyard.providers import images, overlap, protection, secrecy, update
+from modelyard.providers import images, overlap, protection, redaction, secrecy, update
 from modelyard.providers.base import OWNER, SwarmProvider, engine_for, find_ours, is_switched_on, labels_of
 from modelyard.providers.content import REFERENCES, needed_by, references, sweep
 from modelyard.providers.cost import Cost
@@ -33,7 +33,8 @@ class ServiceProvider(SwarmProvider):
 
     def outputs(self, wanted: Json) -> Json:
         followed = wanted["image"] if wanted.get("resolveImage") == "always" else None
-        return {key: wanted[key] for key in SETTINGS if key in wanted} | {"followedImage": followed}
+        settings = {key: wanted[key] for key in SETTINGS if key in wanted}
+        return settings | {"followedImage": followed, "secretParts": wanted.get("secretParts")}
 
     def check(self, _olds: Json, news: Json) -> dynamic.CheckResult:
         if not pulumi.contains_unknowns(news):
@@ -53,7 +54,7 @@ class ServiceProvider(SwarmProvider):
         try:
             outputs = update.retrying(lambda: _converge(engine, wanted, state))
         except Refusal as refusal:
-            message = secrecy.redact(str(refusal), secrecy.secret_texts(wanted, wanted.get("secretParts", [])))
+            message = redaction.redact(str(refusal), secrecy.values_in(wanted, wanted.get("secretParts", [])))
             outputs = {key: state.get(key) for key in ("engineId", "tried", "login")} | {"refusal": message}
         return _concealed(outputs)
 
@@ -66,7 +67,9 @@ class ServiceProvider(SwarmProvider):
         spec = update.declared_spec(engine, live)
         form, record = spec.form(), record_in(live["Spec"])
         settings = _concealed({key: state[key] for key in SETTINGS if key in state})
-        inputs = settings | secrecy.wrap_parts(form, record.secret_parts(form), wrap_rpc_secret)
+        # After a rollback the record is an older one, which may not know that a part is secret.
+        secret_parts = record.secret_parts(form) | set(state.get("secretParts") or [])
+        inputs = settings | secrecy.wrap_parts(form, secret_parts, wrap_rpc_secret)
         inputs |= {"secretParts": record.secret or None, "keyId": record.key or None}
         if state.get("choosesOrder") and update.overlap_lingers(engine, live):
             inputs["stillStartsFirst"] = True  # no program declares this, so it shows as drift, and `write` ends it

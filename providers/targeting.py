@@ -18,6 +18,9 @@ import pulumi
 
 from modelyard.providers import scope
 
+_ALIASES = {"up": ["update", "watch"], "preview": ["pre"], "refresh": [], "destroy": ["down", "dn"]}
+_COMMANDS = {spelling: command for command, aliases in _ALIASES.items() for spelling in [command, *aliases]}
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -27,6 +30,7 @@ class Selection:
     excludes: tuple[str, ...] = ()
     targets_dependents: bool = False
     excludes_dependents: bool = False
+    command: str = ""  # up, preview, refresh or destroy
 
     @property
     def is_whole_stack(self) -> bool:
@@ -70,6 +74,7 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Selection
         excludes=tuple(options.exclude),
         targets_dependents=options.target_dependents.lower() not in ("false", "0"),
         excludes_dependents=options.exclude_dependents.lower() not in ("false", "0"),
+        command=next((_COMMANDS[argument] for argument in arguments if argument in _COMMANDS), ""),
     )
 
 

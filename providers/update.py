@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from modelyard.plain import Json, dig
-from modelyard.providers import images, overlap, ownership, placement, writers
+from modelyard.providers import images, overlap, ownership, pins, placement, writers
 from modelyard.providers.base import OWNER, claim
 from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
@@ -79,10 +79,13 @@ def _spec_to_run(engine: Engine, inputs: Json, before: ServiceSpec | None) -> Se
     """The wanted spec with its image pinned and our labels added."""
     wanted, last = from_form(inputs), record_in({"Labels": before and before.labels})
     is_adoption = before is not None and OWNER not in before.labels and not last.digest
+    earlier_pins = pins.read(before.labels if before else {})
     if last.image == wanted.image:
         image = last.pinned
     elif before and is_adoption and images.familiar(wanted.image) in (before.image, before.image.partition("@")[0]):
         image = before.image
+    elif wanted.image in earlier_pins and not inputs.get("resolveImage"):
+        image = images.pin(engine, earlier_pins[wanted.image], inputs.get("login"))
     elif inputs.get("resolveImage") == "never":
         image = images.familiar(wanted.image)
     else:
@@ -94,6 +97,8 @@ def _spec_to_run(engine: Engine, inputs: Json, before: ServiceSpec | None) -> Se
     record = record_for(wanted, image, inputs.get("secretParts", []))
     record = record.model_copy(update={"key": inputs.get("keyId", ""), "lacks_void": lacks_void})
     labels = wanted.labels | {OWNER: inputs["swarm"]["owner"], RECORD: record.model_dump_json(exclude_defaults=True)}
+    if inputs.get("choosesOrder"):  # a model, which has revisions to roll back to
+        labels |= pins.as_labels(earlier_pins, last, wanted.image)
     if inputs.get("protect"):
         labels[PROTECT] = "true"
     return (as_it_runs if lacks_void else spec).model_copy(update={"labels": labels})

@@ -10,11 +10,13 @@ from modelyard.components import Application, ControlPlane, Edge, Inference
 from modelyard.components.placeholders import Placeholders
 from modelyard.components.takeover import Takeover
 from modelyard.errors import ModelyardError
-from modelyard.plan import logins
+from modelyard.plan import logins, volumes
 from modelyard.plan.stack import Plan
+from modelyard.program import review
 from modelyard.program import swarm_preflight as preflight
 from modelyard.project import StackFile
 from modelyard.providers import Network, Roster, Swarm, leftovers, outcomes, scope, targeting
+from modelyard.providers.base import labels_of
 from modelyard.providers.scope import Scope
 from modelyard.release import Release
 from modelyard.stackfile import applications
@@ -30,6 +32,8 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     run, names, target = scope.current(), Names(file.name), preflight.Target.of(swarm)
     whole_plan = build(file, secrets, hash_key, run.commits if run else None)
     plan = await _checked(target, hash_key, names, stack, whole_plan, run)
+    is_edge_refused = not _admits_the_edge(file, secrets, target, plan)
+    review.warn_of_volumes(volumes.left_on_swarm(target.ours, plan.releases, target.dropped(stack, plan)))
     for problem in plan.problems.values():
         outcomes.fail(problem)
 
@@ -43,6 +47,8 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
             raise
         outcomes.fail(str(error))
         plan = replace(plan, edge=plan.edge.held()) if plan.edge and plan.edge.name in run.with_models else plan
+    if is_edge_refused and plan.edge:  # only now, so that its services did not count as dropped
+        plan = replace(plan, edge=plan.edge.held())
     if stack.edge and plan.edge:
         networks |= Edge(plan.edge, stack.edge, models, swarm).networks
         pulumi.export("url", stack.edge.url)
@@ -62,6 +68,13 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
         placeholders.declare(run.kept)
     if targeting.may_tidy():
         _tidy(target, plan, hash_key, run)
+
+
+def _admits_the_edge(file: StackFile, secrets: Secrets, target: preflight.Target, plan: Plan[Release]) -> bool:
+    if not plan.edge or plan.edge.is_held:
+        return True
+    gate = target.ours.get(file.names.gate)
+    return review.admits_certificate(file, secrets, labels_of(gate) if gate else None)
 
 
 def _tidy(target: preflight.Target, plan: Plan[Release], hash_key: str, run: Scope | None) -> None:

@@ -34,6 +34,8 @@ from modelyard.stackfile.applications import Application
 from modelyard.stackfile.names import Names
 from modelyard.stackfile.schema import Stack
 
+_SHARED_KINDS = ("networks", "secrets", "configs")
+
 
 class ModelsRefused(ModelyardError):
     def __init__(self, reasons: Mapping[str, str]) -> None:
@@ -147,7 +149,11 @@ class Target:
         return promised
 
     def runs(self, release: str) -> bool:
-        return any(labels_of(service).get(NAMESPACE) == release for service in self.ours.values())
+        return release in self._running_releases
+
+    @cached_property
+    def _running_releases(self) -> set[str | None]:
+        return {labels_of(service).get(NAMESPACE) for service in self.ours.values()}
 
 
 async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan: Plan[Release]) -> Plan[Release]:
@@ -172,13 +178,16 @@ async def check(target: Target, hash_key: str, names: Names, stack: Stack, plan:
     if refused := _protected(target, dropped) | await obstacles(plan.models) | _rewritten_entries(target, plan):
         raise ModelsRefused(refused)
     staying = [service for name, service in target.services.items() if name not in dropped and name not in planned]
+    taken = _routes_of(staying) if plan.applications else set()
+    declared = _declared_by(plan.releases)
     for app in stack.applications:
         if (release := plan.applications.get(app.name)) and not release.is_held:
-            found = [*_trespasses(target, app, release, plan), *_taken_routes(target, app, release, staying)]
+            found = [*_trespasses(target, app, release, declared), *_taken_routes(target, app, release, taken)]
             if not found:
                 found = [f"Service {name}: {reason}" for name, reason in (await obstacles(release, app.adopt)).items()]
             if found:
                 plan = plan.without(app.name, "\n".join(found))
+                declared -= _declared_by([release])
     return plan
 
 
@@ -217,26 +226,30 @@ async def _unfit_newcomers(target: Target, release: Release, adopt: bool) -> dic
     return reasons
 
 
-def _trespasses(target: Target, app: Application, release: Release, plan: Plan[Release]) -> Iterator[str]:
+def _declared_by(releases: list[Release]) -> set[tuple[str, str]]:
+    """Returns the kind and the name of each network, secret and config that the releases make."""
+    return {(kind, name) for release in releases for kind in _SHARED_KINDS for name in getattr(release, kind)}
+
+
+def _trespasses(target: Target, app: Application, release: Release, declared: set[tuple[str, str]]) -> Iterator[str]:
     """What it would take from others, and what it needs of theirs that is not there."""
     owner = target.swarm.properties()["owner"]
     try:
         ownership.check_namespace(target.engine, owner, release.name, release.networks, app.adopt)
     except Refusal as refusal:
         yield f"{refusal}."
-    for kind in ("networks", "secrets", "configs"):
-        declared = {name for other in plan.releases for name in getattr(other, kind)}
-        for name in sorted(release.uses(kind) - declared):
-            if not target.engine.find(kind, name):
+    for kind in _SHARED_KINDS:
+        for name in sorted(release.uses(kind)):
+            if (kind, name) not in declared and not target.engine.find(kind, name):
                 yield f"the external {kind.removesuffix('s')} {name} does not exist. Create it, or correct the name."
 
 
-def _taken_routes(target: Target, app: Application, release: Release, staying: list[Json]) -> list[str]:
+def _routes_of(services: list[Json]) -> set[str]:
+    return set(route_labels.claims({service["ID"]: from_engine(service["Spec"]) for service in services}))
+
+
+def _taken_routes(target: Target, app: Application, release: Release, taken: set[str]) -> list[str]:
     """The plan knows only the applications that it could render. What the application holds already, it keeps."""
     own = [target.services[name] for name in release.services if name in target.services]
-    held, taken = (
-        route_labels.claims({service["ID"]: from_engine(service["Spec"]) for service in services})
-        for services in (own, staying)
-    )
-    needs = list(route_labels.clashes(release, taken.keys() - held.keys()))
+    needs = list(route_labels.clashes(release, taken - _routes_of(own)))
     return allow.refusals(needs, app.allow, "the application")

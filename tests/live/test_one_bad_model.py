@@ -17,7 +17,7 @@ def test_the_other_units_and_models_go_on_and_the_error_names_the_gpu(site):
     def error_of(unit):
         return server.get_json(f"applications/{unit}")["error"] or ""
 
-    with serving(site, allowDeploy=True) as server:
+    with serving(site) as server:
         for unit in (models, shop):
             server.wait_for(unit, sync="synced", health="healthy", run=None)
 

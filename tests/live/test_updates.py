@@ -8,6 +8,7 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 
 import httpx
@@ -105,6 +106,18 @@ def test_with_a_spare_gpu_an_update_loses_no_request(site, other_swarm, monkeypa
     assert "Swarm rolled the update back" in site.failure()
     assert container(service) == survivor
 
+    del site.stack["models"]["chat"]["args"]
+    edit(service, "--force")  # with the spare GPU given away, only stop-first can restart it
+    site.up()
+    assert container(service) not in ("", survivor)
+    assert site.changes() == {}
+
+    edit(service, "--force", "--update-order=start-first")  # the order that a run cut short leaves behind
+    until(lambda: "insufficient resources" in docker("service", "ps", "--no-trunc", service))
+    assert service in site.changes()
+    site.up()
+    assert site.changes() == {}
+
 
 @pytest.mark.xdist_group("gpu")
 def test_with_one_gpu_streams_finish_and_new_requests_are_told_to_retry(site):
@@ -112,6 +125,13 @@ def test_with_one_gpu_streams_finish_and_new_requests_are_told_to_retry(site):
     site.add_edge(app={"key": site.secret("key", "key")})
     site.up()
     assert set(update_during_a_stream(site, service)) == {"1", 503, "2"}
+
+
+def overlap_of(service):
+    """When the container of its new task started, and when that of its old one ended."""
+    ids = docker("ps", "--all", "--quiet", f"--filter=label=com.docker.swarm.service.name={service}").split()
+    new, old = (inspect(container_id, "container")["State"] for container_id in ids)
+    return datetime.fromisoformat(new["StartedAt"]), datetime.fromisoformat(old["FinishedAt"])
 
 
 def test_models_take_turns_with_room_for_one_more(site):
@@ -125,9 +145,9 @@ def test_models_take_turns_with_room_for_one_more(site):
     for model in site.stack["models"].values():
         model["env"] = {"VERSION": 2}
     site.up()
-    first, second = sorted((inspect(name) for name in services), key=lambda it: it["UpdateStatus"]["StartedAt"])
-    assert [it["Spec"]["UpdateConfig"]["Order"] for it in (first, second)] == ["start-first"] * 2
-    assert first["UpdateStatus"]["CompletedAt"] < second["UpdateStatus"]["StartedAt"]
+    (first_began, first_ended), (second_began, second_ended) = sorted(map(overlap_of, services))
+    assert first_began < first_ended < second_began < second_ended
+    assert [inspect(name)["Spec"]["UpdateConfig"]["Order"] for name in services] == ["stop-first"] * 2
 
 
 def test_an_unhealthy_server_is_not_drained(program):
@@ -175,6 +195,22 @@ def test_a_bad_image_or_bad_weights_never_stop_the_model(site):
     site.stack["models"] = {"chat": settings | {"env": {"A": 1}}}
     assert f"{site.weights}/chat/shard is missing or has the wrong hash" in site.failure()
     assert (tasks(service), site.objects("service")) == (before, [service])
+
+
+def test_a_rollback_runs_the_image_that_ran_although_its_tag_has_moved(site):
+    first, second = (f"localhost:5000/{site.name}:{tag}" for tag in ("first", "second"))
+    for image in (first, second):
+        publish_image(image, image, base=PYTHON)
+    service = site.add_model("chat", image=first)
+    site.up()
+    pinned = container_spec(service)["Image"]
+    site.add_model("chat", image=second)
+    site.up()
+
+    publish_image(first, "pushed again", base=PYTHON)
+    site.modelyard("rollback", "chat")
+
+    assert container_spec(service)["Image"] == pinned
 
 
 def test_a_model_from_before_drains_is_not_restarted_for_one(site):

@@ -41,7 +41,7 @@ def test_a_renamed_service_does_not_start_beside_its_orphan(site):
         return {"services": {service: database(service)}, "volumes": {"data": {}}}
 
     shop = site.add_application("shop", compose("db"), syncPolicy=AUTOMATED)
-    with serving(site) as server:
+    with serving(site, allowDeploy=True) as server:
         server.wait_for(shop, sync="synced", health="healthy", run=None)
         before = tasks(f"{shop}_db")
 
