@@ -2,17 +2,20 @@
 
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import httpx
 
 from modelyard.commands import emit, planning, releases
+from modelyard.commands.gpus import require_free_gpus
 from modelyard.control import desired, git, views
 from modelyard.control.controller import Controller
 from modelyard.control.schedule import Request
 from modelyard.control.standing import Standing, standings
 from modelyard.control.views import Missing
+from modelyard.differences import differences
 from modelyard.engines.base import Settings
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
@@ -22,6 +25,7 @@ from modelyard.providers.cost import Cost
 from modelyard.report import Change, Diff
 
 _PLANS_KEPT = 200
+_BESIDE_THE_SERVICE = ("protect", "hash", "fit", "catalog", "overlap", "drain", "timeout")
 
 
 class Conflict(ModelyardError):
@@ -43,12 +47,26 @@ class Changes:
     def _models(self) -> Standing:
         return views.standing_of(self.controller, self._file.names.models)
 
+    @property
+    def _fingerprint(self) -> str:
+        """The fingerprint of the models in the commit that a change would be made on."""
+        return views.desired_of(self.controller).units[self._file.names.models].fingerprint
+
+    @property
+    def _prunes(self) -> bool:
+        return self.controller.setup.settings.prune
+
     def plan(self, release: str | None, overrides: Settings) -> Json:
         if not release and not overrides.get("model"):
             raise ModelyardError("Name a model, a release, or both.")
         _refuse_files(overrides, {})
         planned = planning.plan(release, overrides, self._file.stack.site, self._file)
+        self._require_free_gpus(planned.document)
         return planning.as_json(planned, explain=True) | {"planHash": self.keep(planned.document)}
+
+    def _require_free_gpus(self, plan: Document) -> None:
+        if look := self.controller.look:
+            require_free_gpus(self._file, plan.release, look, prunes=self._prunes)
 
     def keep(self, plan: Document) -> str:
         _refuse_files(plan.release.entry, self._file.entry(plan.release.name))
@@ -64,10 +82,13 @@ class Changes:
 
     def diff(self, plan_hash: str) -> Json:
         name = (plan := self._kept(plan_hash)).release.name
-        self._diffed[plan_hash] = self._models.unit.fingerprint
-        found, _ = self._difference(releases.with_plan(self._file, plan))
+        self._diffed[plan_hash] = fingerprint = self._fingerprint
+        draft = releases.with_plan(self._file, plan)
+        self._require_free_gpus(plan)
+        found, _ = self._difference(draft)
         facts = {
             "release": name,
+            "fingerprint": fingerprint,
             "exists": name in self._file.stack.models,
             "revision": views.revision_of(self.controller, name),
         }
@@ -89,25 +110,32 @@ class Changes:
         ]
         dropped = before.plan.documents.keys() - after.plan.documents.keys()
         removed = [Change("service", name, "delete", cost=Cost.STOPS) for name in dropped]
-        return Diff([*(change for it in touched for change in it.changes), *removed]), after
+        changes = [*(change for it in touched for change in it.changes), *removed]
+        return Diff([*changes, *_changes_beside_the_service(before.file, draft)]), after
 
     def apply(self, actor: str, plan_hash: str, expected: int, note: str, *, is_new: bool) -> Json:
         plan = self._kept(plan_hash)
         with self._committing:
             self._expect(plan.release.name, expected)
-            if self._diffed.get(plan_hash) not in (None, self._models.unit.fingerprint):
+            if self._diffed.get(plan_hash) not in (None, self._fingerprint):
                 raise Conflict("The models have changed in Git since that diff. Diff again.")
             try:
-                draft = (releases.for_install if is_new else releases.for_apply)(self._file, plan)
+                draft = (releases.for_install if is_new else releases.for_apply)(self._file, plan, prunes=self._prunes)
             except ModelyardError as error:
                 raise Conflict(str(error)) from None
             return self._commit("install" if is_new else "apply", actor, plan.release.name, draft, note, plan.as_json())
 
-    def rollback(self, actor: str, release: str, number: int, expected: int, note: str) -> Json:
+    def rollback(
+        self, actor: str, release: str, number: int | None, expected: int, note: str, fingerprint: str | None = None
+    ) -> Json:
+        """Commit a revision's entry. `fingerprint` is that of the models when the user was asked to confirm."""
         with self._committing:
             self._expect(release, expected)
-            draft, _ = releases.for_rollback(self._file, release, number)
-            return self._commit("rollback", actor, release, draft, f"To revision {number}. {note}".strip())
+            if fingerprint not in (None, self._fingerprint):
+                raise Conflict("The models have just changed in Git. Look at them again.")
+            draft, number = releases.for_rollback(self._file, release, number, prunes=self._prunes)
+            made = self._commit("rollback", actor, release, draft, f"To revision {number}. {note}".strip())
+            return made | {"revision": number}
 
     def uninstall(self, actor: str, release: str, expected: int) -> Json:
         with self._committing:
@@ -205,6 +233,15 @@ def _refuse_files(entry: Settings, written: Settings) -> None:
     for key in ("catalog", "fit"):
         if entry.get(key) not in (None, True, False, "on", "off", written.get(key)):
             raise ModelyardError(f"`{key}` names something for the server to read. Set it in Git, in the stack file.")
+
+
+def _changes_beside_the_service(before: StackFile, after: StackFile) -> Iterator[Change]:
+    """List the changes to the models' keys that steer a run, so that a plan which commits one is not "No changes"."""
+    for name in after.stack.models:
+        old, new = (file.entry(name) for file in (before, after))
+        fields = [difference for difference in differences(old, new) if difference.path in _BESIDE_THE_SERVICE]
+        if fields:
+            yield Change("model", name, "update" if old else "create", fields)
 
 
 def _changed(before: desired.Desired, after: desired.Desired) -> set[str]:

@@ -1,5 +1,7 @@
 """What the API and the console show, as plain data. It comes from Git and the target, and needs no database."""
 
+from contextlib import suppress
+
 from modelyard import history
 from modelyard.cards import card_of
 from modelyard.catalog import lookup
@@ -9,6 +11,7 @@ from modelyard.control.desired import Desired
 from modelyard.control.standing import Standing
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
+from modelyard.plan.resolve import Resolved
 from modelyard.report import Diff
 
 _KINDS = {
@@ -38,6 +41,7 @@ def cluster(controller: Controller) -> Json:
     follower, setup = controller.follower, controller.setup
     return {
         "name": follower.desired and follower.desired.file.name,
+        "project": follower.desired and follower.desired.file.project_name(),
         "target": follower.desired and follower.desired.target.kind,
         "repository": setup.repository.url,
         "branch": setup.repository.branch,
@@ -85,22 +89,47 @@ def applications(controller: Controller) -> list[Json]:
 def models(controller: Controller) -> list[Json]:
     desired = desired_of(controller)
     standing = controller.standings.get(desired.file.names.models)
-    healths = {health.name: health for health in standing.services} if standing else {}
-    changed = {change.name for change in standing.changes} if standing else set()
-    return [
-        {
-            "namespace": desired.file.name,
-            "release": plan.release.name,
-            "service": service,
-            "servedName": plan.release.model.served_name or plan.release.name,
-            **plan.release.model.model_dump(include={"model", "engine", "image", "gpus", "context", "task"}),
-            "variant": plan.release.origin and plan.release.origin.variant,
-            "health": healths[service].state if service in healths else "unknown",
-            "detail": controller.redacted(healths[service].detail) if service in healths else "",
-            "sync": standing.sync if standing and (service in changed or not standing.is_known) else "synced",
-        }
-        for service, plan in desired.plan.documents.items()
-    ]
+    if standing and standing.unit.fingerprint != desired.units[standing.unit.name].fingerprint:
+        standing = None  # the loop has yet to compare this commit with the target
+    return [_model(controller, desired, standing, service) for service in desired.plan.documents]
+
+
+def _model(controller: Controller, desired: Desired, standing: Standing | None, service: str) -> Json:
+    """Describe a model. While Git differs from the target, `pending` holds the settings in Git.
+
+    The others are then those that last ran healthy or, if none has, the same as `pending`.
+    """
+    release = desired.plan.documents[service].release
+    is_known = standing is not None and standing.is_known
+    is_changed = standing is not None and any(change.name == service for change in standing.changes)
+    health = next((health for health in standing.services if health.name == service), None) if standing else None
+    declared, last_healthy = _settings_of(release), None
+    if is_changed:
+        with suppress(ModelyardError):  # the target has stopped answering since the last look
+            last_healthy = _last_healthy(desired, service)
+    return {
+        "namespace": desired.file.name,
+        "release": release.name,
+        "service": service,
+        **(last_healthy or declared),
+        "pending": declared if is_changed and declared != last_healthy else None,
+        "health": health.state if health else "unknown",
+        "detail": controller.redacted(health.detail) if health else "",
+        "sync": standing.sync if standing and is_changed else "synced" if is_known else "unknown",
+    }
+
+
+def _last_healthy(desired: Desired, service: str) -> Json | None:
+    proven = desired.target.revisions(service)
+    return _settings_of(releases.release_in(proven[-1])) if proven else None
+
+
+def _settings_of(release: Resolved) -> Json:
+    return {
+        "servedName": release.model.served_name or release.name,
+        **release.model.model_dump(include={"model", "engine", "image", "gpus", "context", "task"}),
+        "variant": release.origin and release.origin.variant,
+    }
 
 
 def model(controller: Controller, namespace: str, release: str) -> Json:

@@ -62,7 +62,8 @@ class ApplyRequest(DiffRequest):
 
 
 class RollbackRequest(Body):
-    to_revision: Annotated[int, Field(ge=1)]
+    to_revision: Annotated[int, Field(ge=1)] | None = None
+    """Default: the newest that differs from the stack file."""
     expect_revision: int
     note: Note = ""
 
@@ -229,6 +230,8 @@ def uninstall(
 @router.post("/api/plans")
 def plans(server: Server, _caller: Deployer, body: PlanRequest) -> Json:
     if body.plan:
+        if body.model_dump(exclude={"plan"}, exclude_defaults=True):
+            raise ModelyardError("`plan` is a whole plan, so no other key can change it. Send it alone.")
         return {"planHash": server.changes.keep(document.parse(body.plan, "The plan"))}
     if body.namespace not in (None, stack := views.desired_of(server.controller).file.name):
         raise Missing(f"There is no namespace {body.namespace}. This server has {stack}.")

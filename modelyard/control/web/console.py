@@ -2,16 +2,18 @@
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
-from fastapi import APIRouter, Form, Query, Request, Response
+from fastapi import APIRouter, Depends, Form, Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from modelyard.commands.planning import parse_overrides
 from modelyard.control import views
+from modelyard.control.changes import Conflict
 from modelyard.control.logs import log_lines
 from modelyard.control.web import context
 from modelyard.control.web.access import Caller, Denied
@@ -79,38 +81,60 @@ def overview(server: Server, caller: Viewer) -> Response:
     return page("overview", server, caller, runs=controller.audit.runs(6), **lists)
 
 
-@router.get("/applications/{name}")
-def application(server: Server, caller: Viewer, name: str) -> Response:
+def _application_page(server: Parts, caller: Caller, name: str, refusal: str | None = None) -> Response:
     controller = server.controller
     found = views.application(controller, views.standing_of(controller, name))
     log = "".join(log_lines(controller, name, None, 20, follow=False)) if len(found["services"]) <= 10 else None
     progress = found["run"] and views.run(controller, found["run"])["output"]
-    return page(
-        "application", server, caller, it=found, log=log, progress=progress, runs=controller.audit.runs(10, name)
-    )
+    values = {"it": found, "log": log, "progress": progress, "runs": controller.audit.runs(10, name)}
+    return page("application", server, caller, 409 if refusal else 200, refusal=refusal, **values)
+
+
+@router.get("/applications/{name}")
+def application(server: Server, caller: Viewer, name: str) -> Response:
+    return _application_page(server, caller, name)
 
 
 @router.post("/applications/{name}")
-def act(server: Server, caller: Deployer, name: str, action: Text, fingerprint: Text = "") -> Response:
+def act(
+    server: Server,
+    caller: Deployer,
+    name: str,
+    action: Text,
+    fingerprint: Text = "",
+    orphans: Annotated[str, Form()] = "",
+) -> Response:
+    """Pause, resume or sync. `fingerprint` and `orphans` are what the page showed when it was opened."""
     if action in ("pause", "resume"):
         server.changes.pause(caller.name, name, action == "pause")
-    else:
+        return _to(f"/applications/{name}")
+    try:
+        unseen = set(views.standing_of(server.controller, name).orphans) - set(orphans.splitlines())
+        if unseen and action == "prune":
+            raise Conflict(f"That would now also remove {', '.join(sorted(unseen))}.")
         server.changes.sync(caller.name, name, fingerprint, prune=action == "prune", retry=action == "retry")
+    except Conflict as conflict:
+        return _application_page(
+            server, caller, name, f"Nothing was synced. {server.controller.redacted(str(conflict))}"
+        )
     return _to(f"/applications/{name}")
 
 
 def _model_page(server: Parts, caller: Caller, name: str, **trial: Any) -> Response:
-    controller, stack = server.controller, views.desired_of(server.controller).file.name
-    found = views.model(controller, stack, name)
+    controller, desired = server.controller, views.desired_of(server.controller)
+    found = views.model(controller, desired.file.name, name)
+    # The models are deployed as one, so a rollback takes along what waits in Git for the others.
+    waiting = [other["release"] for other in views.models(controller) if other["sync"] != "synced"]
+    rollback = {
+        "fingerprint": desired.units[desired.file.names.models].fingerprint,
+        "others": [other for other in waiting if other != name],
+    }
     revisions = views.revisions(controller, name) if controller.look else []
     log = ""
     with suppress(views.Missing):  # the loop has yet to see a model that was just committed
-        log = "".join(
-            log_lines(controller, views.desired_of(controller).file.names.models, found["service"], 30, follow=False)
-        )
-    return page(
-        "model", server, caller, it=found, revisions=revisions, log=log, **{"prompt": "", "answer": None} | trial
-    )
+        log = "".join(log_lines(controller, desired.file.names.models, found["service"], 30, follow=False))
+    values = {"it": found, "revisions": revisions, "rollback": rollback, "log": log, "prompt": "", "answer": None}
+    return page("model", server, caller, **values | trial)
 
 
 @router.get("/models/{name:path}")
@@ -129,8 +153,10 @@ def try_model(server: Server, caller: Deployer, name: str, prompt: Text) -> Resp
 
 
 @router.post("/rollback")
-def rollback(server: Server, caller: Deployer, release: Text, to: Count, expected: Count) -> Response:
-    return _after(server.changes.rollback(caller.name, release, to, expected, ""))
+def rollback(
+    server: Server, caller: Deployer, release: Text, to: Count, expected: Count, fingerprint: Text = ""
+) -> Response:
+    return _after(server.changes.rollback(caller.name, release, to, expected, "", fingerprint or None))
 
 
 def _after(change: Json) -> Response:
@@ -142,32 +168,49 @@ def catalog(server: Server, caller: Viewer) -> Response:
     return page("catalog", server, caller, models=views.catalog(server.controller))
 
 
+@dataclass(frozen=True)
+class PlanForm:
+    release: Text
+    model: Text = ""
+    engine: Text = ""
+    settings: Text = ""
+    note: Text = ""
+
+
+def _plan_and_diff(server: Parts, form: PlanForm) -> tuple[Json, Json]:
+    named = {"model": form.model.strip(), "engine": form.engine.strip()}
+    assignments = [line.strip() for line in form.settings.splitlines() if line.strip()]
+    overrides = {key: value for key, value in named.items() if value} | parse_overrides(assignments)
+    planned = server.changes.plan(form.release.strip(), overrides)
+    return planned, server.changes.diff(planned["planHash"])
+
+
 @router.get("/plan")
 def plan_form(server: Server, caller: Deployer, model: str = "", release: str = "") -> Response:
-    form = {"model": model, "release": release or model.partition("@")[0], "engine": "", "settings": ""}
+    form = PlanForm(release or model.partition("@")[0], model)
     return page("plan", server, caller, form=form, plan=None, diff=None, error=None)
 
 
 @router.post("/plan")
-def plan(
-    server: Server, caller: Deployer, release: Text, model: Text = "", engine: Text = "", settings: Text = ""
-) -> Response:
-    form = {"model": model, "release": release, "engine": engine, "settings": settings}
+def plan(server: Server, caller: Deployer, form: Annotated[PlanForm, Depends()], reviewed: Text = "") -> Response:
+    """Show the form's plan, or commit it if it is the one that the user has reviewed.
+
+    Only the commit button sends `reviewed`. The plan is made anew, since the form or Git may have changed since.
+    """
     try:
-        overrides = {key: form[key].strip() for key in ("model", "engine") if form[key].strip()}
-        assignments = [line.strip() for line in settings.splitlines() if line.strip()]
-        planned = server.changes.plan(release.strip(), overrides | parse_overrides(assignments))
-        diff = server.changes.diff(planned["planHash"])
+        planned, diff = _plan_and_diff(server, form)
     except ModelyardError as error:
-        return page(
-            "plan", server, caller, 422, form=form, plan=None, diff=None, error=server.controller.redacted(str(error))
-        )
-    return page("plan", server, caller, form=form, plan=planned, diff=diff, error=None)
-
-
-@router.post("/apply")
-def apply(server: Server, caller: Deployer, plan: Text, expected: Count, action: Text, note: Text = "") -> Response:
-    return _after(server.changes.apply(caller.name, plan, expected, note, is_new=action == "install"))
+        message = server.controller.redacted(str(error))
+        return page("plan", server, caller, 422, form=form, plan=None, diff=None, error=message)
+    review = f"{planned['planHash']} {diff['fingerprint']} {diff['revision']}"
+    if reviewed == review:
+        is_new = not diff["exists"]
+        return _after(server.changes.apply(caller.name, diff["planHash"], diff["revision"], form.note, is_new=is_new))
+    values = {"form": form, "plan": planned, "diff": diff, "review": review}
+    if reviewed:
+        notice = "Nothing was committed. The settings or the models have changed since that plan. This is the new one."
+        return page("plan", server, caller, 409, error=notice, **values)
+    return page("plan", server, caller, error=None, **values)
 
 
 @router.get("/runs")

@@ -1,15 +1,43 @@
 // Keeps the parts marked data-live up to date. Every page works without this.
 const toEnd = (root) => root.querySelectorAll(".log").forEach((log) => (log.scrollTop = log.scrollHeight));
 const shown = new Map();
+const NO_ANSWER = "The server does not answer.";
+let updatedAt = new Date();
+
+// Says why the page is out of date. With no reason, it takes that notice away.
+function showStale(reason) {
+  const notice = document.getElementById("stale");
+  const text = reason ? `This page is out of date since ${updatedAt.toLocaleTimeString()}. ${reason}` : "";
+  if (notice.textContent !== text) notice.textContent = text; // a screen reader announces every change
+  notice.hidden = !reason;
+}
+
+// Nothing may go on reading "healthy" when the server no longer says so.
+function forgetStates(reason) {
+  showStale(reason);
+  shown.clear();
+  for (const pill of document.querySelectorAll("[data-live] .pill")) {
+    pill.className = "pill plain";
+    pill.textContent = "unknown";
+  }
+}
 
 async function refresh() {
-  const response = await fetch(location.href);
+  const response = await fetch(location.href, { signal: AbortSignal.timeout(60000) });
   if (response.redirected) return location.assign(response.url);
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response.ok) return forgetStates(fresh.getElementById("error")?.textContent ?? NO_ANSWER);
+  const reviewed = document.getElementById("fingerprint");
+  if (reviewed) document.getElementById("superseded").hidden = fresh.getElementById("fingerprint")?.value === reviewed.value;
+  let isHeld = false;
   for (const part of document.querySelectorAll("[data-live]")) {
     const html = fresh.getElementById(part.id)?.innerHTML;
     const isSelected = part.contains(getSelection().anchorNode) && `${getSelection()}`;
-    if (html === undefined || html === shown.get(part.id) || isSelected) continue;
+    if (html === undefined || html === shown.get(part.id)) continue;
+    if (isSelected) {
+      isHeld = true;
+      continue;
+    }
     const stops = () => [...part.querySelectorAll("a, button, [tabindex]")];
     const nameOf = (stop) => stop.id || stop.href || stop.ariaLabel || stop.className;
     const focused = stops().includes(document.activeElement) && nameOf(document.activeElement);
@@ -17,10 +45,14 @@ async function refresh() {
     stops().find((stop) => nameOf(stop) === focused)?.focus({ preventScroll: true });
     toEnd(part);
   }
+  if (!isHeld) updatedAt = new Date();
+  showStale(isHeld && "It waits while text is selected.");
 }
 
 async function keepFresh() {
-  if (!document.hidden) await refresh().catch(() => {}); // the server may be updating itself
+  const overdue = setTimeout(forgetStates, 10000, NO_ANSWER);
+  if (!document.hidden) await refresh().catch(() => forgetStates(NO_ANSWER));
+  clearTimeout(overdue);
   setTimeout(keepFresh, 2000);
 }
 
