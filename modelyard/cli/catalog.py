@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from modelyard.cli.common import Catalog, Json, load, print_json, print_json_or_yaml
+from modelyard.cli.common import Catalog, Json, load, print_json, print_json_or_yaml, refuse_options
 
 if TYPE_CHECKING:
     from modelyard.cards import Card
@@ -24,8 +24,10 @@ def _sources(catalog: str | None, stack: str | None, gpu: str | None) -> tuple[l
     from modelyard.commands.fitting import card_named
     from modelyard.stackfile.site import Site
 
+    if catalog:
+        refuse_options("--catalog", {"--stack": stack})
     has_one_stack = not catalog and (root := project.root_above(Path.cwd())) and len(project.stack_names(root)) == 1
-    file = load(stack) if has_one_stack or (stack and not catalog) else None
+    file = load(stack) if has_one_stack or stack is not None else None
     site, root = (file.stack.site, file.root) if file else (Site(), Path.cwd())
     return locations(catalog, site), root, card_named(gpu) if gpu else None
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli.common import Json, Stack, load_offline, print_json, print_json_or_yaml
+from modelyard.cli.common import Json, Stack, load_offline, print_json, print_json_or_yaml, refuse_options
 
 app, export = typer.Typer(), typer.Typer(help="Write a stack out for another tool.", no_args_is_help=True)
 app.add_typer(export, name="export")
@@ -23,6 +23,8 @@ def images(
     """List every image, chart, model and tool that a stack needs, with no target, state or secret."""
     from modelyard.commands import images
 
+    if oc_mirror:
+        refuse_options("--oc-mirror", {"--sources": sources})
     found, notes = images.needs(load_offline(stack), node_system)
     for note in notes:
         print(f"note: {note}", file=sys.stderr)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -33,7 +34,7 @@ def load_offline(stack: str | None) -> "StackFile":
     from modelyard import project
 
     root = project.find_root(Path.cwd())
-    return project.load(root, stack or project.only_stack(root))
+    return project.load(root, project.only_stack(root) if stack is None else stack)
 
 
 def require_server() -> None:
@@ -41,10 +42,31 @@ def require_server() -> None:
         raise ModelyardError("The control plane's libraries are an extra. Install it: pip install 'modelyard[server]'.")
 
 
-def remote(url: str) -> "Remote":
+def refuse_options(context: str, given: dict[str, object], fix: str = "Leave one of them out") -> None:
+    """Refuse the first of these options that was given, because it would have no effect with `context`."""
+    for option, value in given.items():
+        if value is not None and value is not False:
+            raise ModelyardError(f"{option} does not go with {context}. {fix}.")
+
+
+def remote(url: str, stack: str | None) -> "Remote":
+    """Connect to a control plane, and refuse one that follows another stack than the command is meant for.
+
+    That is the stack given with --stack or, as without a server, the only stack of the project here.
+    """
+    from modelyard import project, yamltree
     from modelyard.commands.remote import Remote
 
-    return Remote(url)
+    project_name, local_stacks = None, []
+    with suppress(ModelyardError):  # a server needs no project, and the one here may be any Pulumi program
+        root = project.find_root(Path.cwd())
+        local_stacks = project.stack_names(root)
+        project_name = yamltree.read(root / "Pulumi.yaml", "Pulumi.yaml").find(["name"]).value
+    if stack is None and len(local_stacks) == 1:
+        stack = local_stacks[0]
+    server = Remote(url)
+    server.require_stack(stack, str(project_name) if project_name and stack in local_stacks else None)
+    return server
 
 
 def report_commit(made: dict[str, object], as_json: bool) -> None:

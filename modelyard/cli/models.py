@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from modelyard.atomic import write_file
 from modelyard.cards import CARDS_MIB
 from modelyard.cli.common import (
     Catalog,
@@ -16,6 +17,7 @@ from modelyard.cli.common import (
     Stack,
     load,
     print_json,
+    refuse_options,
     remote,
     report_commit,
     save,
@@ -96,10 +98,7 @@ def plan(
     if file and emit:
         save(releases.with_plan(file, plans[0].document))
     if output:
-        try:
-            output.write_text(json.dumps(plans[0].document.as_json(), indent=2) + "\n")
-        except OSError as error:
-            raise ModelyardError(f"{output}: cannot be written: {error.strerror}.") from None
+        write_file(output, json.dumps(plans[0].document.as_json(), indent=2) + "\n")
     if as_json:
         reports = [planning.as_json(planned, explain) for planned in plans]
         print_json(reports[0] if len(reports) == 1 else reports)
@@ -120,7 +119,7 @@ def install(
 
     planned = document.read(plan)
     if server:
-        report_commit(remote(server).commit("install", planned, None), as_json)
+        report_commit(remote(server, stack).commit("install", planned, None), as_json)
     else:
         save(draft := releases.for_install(load(stack), planned))
         up(draft, as_json)
@@ -129,7 +128,9 @@ def install(
 @app.command()
 def rollback(
     release: Annotated[str, typer.Argument(help="A model of the stack.")],
-    to: Annotated[int | None, typer.Option("--to", "--to-revision", min=1, help="Default: the one before.")] = None,
+    to: Annotated[
+        int | None, typer.Option("--to", "--to-revision", min=1, help="Default: the newest that differs.")
+    ] = None,
     expect_revision: ExpectRevision = None,
     only_list: Annotated[bool, typer.Option("--list", help="Show the revisions, and change nothing.")] = False,
     stack: Stack = None,
@@ -140,12 +141,15 @@ def rollback(
     from modelyard.commands import releases
 
     if only_list:
-        rows = remote(server).revisions(release) if server else releases.listing(load(stack), release)
+        refuse_options("--list", {"--to": to, "--expect-revision": expect_revision})
+        rows = remote(server, stack).revisions(release) if server else releases.listing(load(stack), release)
         lines = [f"{row['revision']:>3}  {row['created'][:19]}Z  {'; '.join(row['changes'])}" for row in rows]
         print(json.dumps({"revisions": rows}, indent=2) if as_json else "\n".join(lines) or "None has run healthy yet.")
         return
     if server:
-        report_commit(remote(server).rollback(release, to, expect_revision), as_json)
+        made = remote(server, stack).rollback(release, to, expect_revision)
+        print(f"Rolling {release} back to revision {made['revision']}.", file=sys.stderr)
+        report_commit(made, as_json)
         return
     releases.expect_revision(file := load(stack), release, expect_revision)
     draft, number = releases.for_rollback(file, release, to)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from modelyard.cli.common import Json, Server, print_json, remote, require_server
+from modelyard.cli.common import Json, Server, Stack, print_json, remote, require_server
 from modelyard.errors import ModelyardError
 
 app = typer.Typer()
@@ -24,6 +24,7 @@ def serve(config: Annotated[Path | None, typer.Option(metavar="FILE", help="Defa
 @app.command()
 def sync(
     application: Annotated[str, typer.Argument(help="As the console names it.")],
+    stack: Stack = None,
     server: Server = None,
     prune: Annotated[bool, typer.Option("--prune", help="Also remove its orphans.")] = False,
     retry: Annotated[bool, typer.Option("--retry", help="Send specs that were rolled back.")] = False,
@@ -32,7 +33,9 @@ def sync(
     """Have a control plane deploy one application now, and wait for it."""
     if not server:
         raise ModelyardError("sync asks a control plane. Give --server, or run `modelyard apply` here.")
-    found = remote(server).sync(application, prune=prune, retry=retry, show=lambda line: print(line, file=sys.stderr))
+    found = remote(server, stack).sync(
+        application, prune=prune, retry=retry, show=lambda line: print(line, file=sys.stderr)
+    )
     if as_json:
         print_json(found)
     if found["error"]:

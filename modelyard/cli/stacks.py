@@ -18,6 +18,7 @@ from modelyard.cli.common import (
     load_offline,
     print_json,
     print_json_or_yaml,
+    refuse_options,
     remote,
     report_commit,
     save,
@@ -52,7 +53,7 @@ def validate(
     from modelyard.project import find_root, stack_names
 
     root = find_root(Path.cwd())
-    results = {name: check(root, name) for name in ([stack] if stack else stack_names(root))}
+    results = {name: check(root, name) for name in (stack_names(root) if stack is None else [stack])}
     is_valid = not any(result["problems"] for result in results.values())
     if as_json:
         print_json({"valid": is_valid, "stacks": results})
@@ -95,12 +96,15 @@ def render(
         print_json_or_yaml(render.render(load_offline(stack), application), as_json)
     elif ((planned := document.read(plan)).base and project.root_above(Path.cwd())) or stack:
         print_json_or_yaml(render.render(releases.with_plan(load(stack), planned), application or "models"), as_json)
+    elif application not in (None, "models"):
+        raise ModelyardError(f"The plan alone holds only its model. To render {application} with it, give --stack.")
     else:
         print_json_or_yaml(render.render_alone(planned), as_json)
 
 
 @app.command()
 def diff(
+    context: typer.Context,
     stack: Stack = None,
     base: Annotated[str | None, typer.Option(metavar="REF", help="Compare with a commit, not the target.")] = None,
     plan: PlanFile = None,
@@ -112,25 +116,32 @@ def diff(
     from modelyard.commands import compare, deploy, releases
     from modelyard.plan import document
 
-    if plan and base:
+    if plan and base is not None:
         raise ModelyardError(
             "--plan and --base do not go together. Run `modelyard plan --emit`, then diff with --base."
         )
+    if as_json:
+        refuse_options("--json", {"--markdown": markdown})
+    if server and base is not None:
+        # MODELYARD_SERVER is only a default, which a comparison of two commits has no use for.
+        source = context.get_parameter_source("server")
+        refuse_options("--base", {"--server": source is not None and source.name == "COMMANDLINE"})
     planned = document.read(plan) if plan else None
-    if server and not base:
-        answer = remote(server).diff(planned)
+    if server and base is None:
+        refuse_options("a server", {"--markdown": markdown}, "Use --json, or compare with a commit by --base")
+        answer = remote(server, stack).diff(planned)
         print(json.dumps(answer, indent=2) if as_json else answer["output"])
         sys.exit(2 if answer["changed"] else 0)
     file = releases.with_plan(load(stack), planned) if planned else load_offline(stack)
-    found = compare.against(file.root, file.name, base) if base else deploy.preview(file)
+    found = deploy.preview(file) if base is None else compare.against(file.root, file.name, base)
     print(json.dumps(found.as_json(), indent=2) if as_json else found.as_markdown() if markdown else found.as_text())
     sys.exit(2 if found else 0)
 
 
 @app.command()
-def drift(stack: Stack = None, server: Server = None, as_json: Json = False) -> None:
+def drift(context: typer.Context, stack: Stack = None, server: Server = None, as_json: Json = False) -> None:
     """Audit the target against the stack file, and write nothing. Exits with 2 if they differ."""
-    diff(stack, server=server, as_json=as_json)
+    diff(context, stack, server=server, as_json=as_json)
 
 
 @app.command()
@@ -150,9 +161,11 @@ def apply(
     if expect_revision is not None and not plan:
         raise ModelyardError("--expect-revision is about one release. Give --plan too.")
     if server:
+        refuse_options("a server", {"--retry": retry}, "Run `modelyard sync NAME --retry`")
+        refuse_options("a server", {"--rebuild": rebuild}, "Run it on the state itself, with --server ''")
         if not plan:
             raise ModelyardError("A control plane deploys from Git. Push, give --plan, or run `modelyard sync NAME`.")
-        return report_commit(remote(server).commit("apply", document.read(plan), expect_revision), as_json)
+        return report_commit(remote(server, stack).commit("apply", document.read(plan), expect_revision), as_json)
     planned, file = plan and document.read(plan), load(stack)
     if planned:
         file = releases.for_apply(file, planned)
@@ -166,7 +179,7 @@ def status(stack: Stack = None, server: Server = None, as_json: Json = False) ->
     """Show each service's health. Exits with 1 unless all are healthy or on their way."""
     from modelyard.commands import observe
 
-    found = remote(server).status() if server else observe.status(load(stack))
+    found = remote(server, stack).status() if server else observe.status(load(stack))
     if as_json:
         print_json({"services": [vars(health) for health in found]})
     else:
@@ -193,7 +206,7 @@ def logs(
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the readers' threads would outlive a KeyboardInterrupt
     if not server:
         observe.show_logs(load(stack), name, tail, follow, show)
-    for line in remote(server).log_lines(name, tail, follow) if server else ():
+    for line in remote(server, stack).log_lines(name, tail, follow) if server else ():
         show(name, line)
 
 

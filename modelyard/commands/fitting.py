@@ -54,6 +54,9 @@ def fit(model: str, card: Card, asked: Settings, weights_gib: float | None) -> V
 
 
 def _of_config(path: Path, card: Card, asked: Settings, size: int | None) -> Verdict:
+    for option in ("catalog", "variant"):
+        if option in asked:
+            raise ModelyardError(f"--{option} is for a catalog's model, and {path} is a file. Leave it out.")
     engine, shape = ENGINES[asked.get("engine", "vllm")], None
     try:
         shape = shape_of(read_json(path, str(path)))

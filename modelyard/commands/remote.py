@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
@@ -44,15 +45,37 @@ class Remote:
             answer.read()
             return dict(answer.json())
 
+    @cached_property
+    def _followed(self) -> Json:
+        return self.call("GET", "cluster")
+
+    def require_stack(self, stack: str | None, project: str | None) -> None:
+        """Refuse unless the server follows this stack of this project. None stands for any."""
+        name = self._followed["name"]
+        if not name:
+            cause = "\n".join(self._followed["problems"]) or "Try again in a moment."
+            raise ModelyardError(f"{self._url} has not read a stack from its repository yet. {cause}")
+        fix = "Give that stack's server with --server or MODELYARD_SERVER, or --server '' to work without one"
+        if stack not in (None, name):
+            raise ModelyardError(f"{self._url} follows the stack '{name}', not '{stack}'. {fix}.")
+        followed_project = self._followed.get("project", project)
+        if project not in (None, followed_project):
+            raise ModelyardError(
+                f"{self._url} follows '{name}' of the project {followed_project}, not {project}. {fix}."
+            )
+
     def applications(self) -> list[Json]:
         return list(self.call("GET", "applications")["applications"])
 
     def status(self) -> list[Health]:
-        return [
-            Health(it["name"], it["state"], "orphaned" if it["name"] in application["orphans"] else it["detail"])
-            for application in self.applications()
-            for it in application["services"]
-        ]
+        healths = []
+        for application in self.applications():
+            for service in application["services"]:
+                detail = "orphaned" if service["name"] in application["orphans"] else service["detail"]
+                healths.append(Health(service["name"], service["state"], detail))
+            if application["sync"] in ("unknown", "invalid"):
+                healths.append(Health(application["name"], "unknown", "the server cannot compare it; see its console"))
+        return healths
 
     def diff(self, plan: Document | None) -> Json:
         if plan:
@@ -76,13 +99,11 @@ class Remote:
     def rollback(self, release: str, number: int | None, expected: int | None) -> Json:
         if not (numbers := [row["revision"] for row in self.revisions(release)]):
             raise ModelyardError(f"The release {release} has no revision yet.")
-        is_synced = self.call("GET", f"{self._release(release)}/status")["sync"] == "synced"
-        usual = numbers[-2] if is_synced and len(numbers) > 1 else numbers[-1]
-        body = {"toRevision": number or usual, "expectRevision": numbers[-1] if expected is None else expected}
+        body = {"toRevision": number, "expectRevision": numbers[-1] if expected is None else expected}
         return self.call("POST", f"{self._release(release)}/rollback", body)
 
     def _release(self, name: str) -> str:
-        return f"releases/{self.call('GET', 'cluster')['name']}/{quote(name)}"
+        return f"releases/{self._followed['name']}/{quote(name)}"
 
     def sync(self, name: str, *, prune: bool, retry: bool, show: Callable[[str], None]) -> Json:
         """Waits for the run, which goes on if this is interrupted."""
