@@ -11,6 +11,7 @@ from fastapi.responses import JSONResponse, RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from modelyard.control.audit import NotStored
 from modelyard.control.changes import Changes, Conflict
 from modelyard.control.controller import Controller
 from modelyard.control.views import Missing, NotReady
@@ -21,7 +22,7 @@ from modelyard.errors import ModelyardError, NoAnswer
 from modelyard.validation import dotted
 
 _MAX_BODY, _MAX_WEBHOOK = 2**20, 25 * 2**20  # the second is GitHub's own limit
-_STATUSES = {Missing: 404, Conflict: 409, NotReady: 503, NoAnswer: 503}
+_STATUSES = {Missing: 404, Conflict: 409, NotReady: 503, NoAnswer: 503, NotStored: 503}
 _ERROR = {"type": "object", "properties": {"error": {"type": "string"}}, "required": ["error"]}
 _FAILURE: dict[str, Any] = {
     "description": "The object, the cause and the fix",
