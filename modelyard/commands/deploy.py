@@ -110,8 +110,12 @@ def _reported(steps: list[automation.StepEventMetadata], report: bytes) -> list[
     ]
     known = {(change.kind, change.name) for change in deleted}
     listed = TypeAdapter(list[Change]).validate_json(report or b"[]")
-    others = [it for it in listed if it.action != "delete" or (it.kind, it.name) not in known]
-    return [*deleted, *(Change(it.kind, it.name, "unexpected") if it.action == "delete" else it for it in others)]
+    others = [
+        change
+        for change in listed
+        if change.action not in ("delete", "unexpected") or (change.kind, change.name) not in known
+    ]
+    return [*deleted, *others]
 
 
 def _change(step: automation.StepEventMetadata, cost: Cost | None) -> Change | None:
