@@ -23,7 +23,7 @@ from modelyard.control.schedule import Memory, Request, Work
 from modelyard.control.settings import Setup
 from modelyard.control.standing import Standing, standings
 from modelyard.errors import ModelyardError
-from modelyard.providers.secrecy import redact
+from modelyard.providers.redaction import redact
 from modelyard.report import Diff
 from modelyard.targets.base import Look
 

@@ -1,7 +1,8 @@
 """Where each unit stands: whether it is in sync with Git, and whether it is healthy. The two are separate."""
 
 import hashlib
-from dataclasses import dataclass, field
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from modelyard.control.desired import Desired
@@ -22,6 +23,7 @@ class Standing:
     orphans: list[str] = field(default_factory=list)
     is_known: bool = True
     is_tried: bool = True  # False once a commit has changed the unit since its last run
+    left_behind: list[str] = field(default_factory=list)  # a warning for each volume that a sync would leave
 
     @property
     def sync(self) -> Sync:
@@ -67,9 +69,16 @@ def standings(desired: Desired, look: Look | None, prunes: bool) -> dict[str, St
     declared = {name for unit in desired.units.values() for name in unit.specs}
     gone = look.holdings.keys() - {unit.stack for unit in desired.units.values()}
     units = [*desired.units.values(), *(_removed(desired, stack, prunes) for stack in sorted(gone))]
-    found = (
-        _standing(unit, look, [it for it in look.holdings.get(unit.stack, []) if it not in declared]) for unit in units
-    )
+    warnings = defaultdict[str, list[str]](list)
+    for use in look.left_behind(desired.plan.releases):
+        warnings[use.release].append(use.warning)
+    found = []
+    for unit in units:
+        undeclared = [name for name in look.holdings.get(unit.stack, []) if name not in declared]
+        standing = _standing(unit, look, undeclared)
+        if standing.changes or standing.orphans:
+            standing = replace(standing, left_behind=warnings[unit.stack])
+        found.append(standing)
     return {it.unit.name: it for it in found if it.unit.kind != "Removed" or it.orphans}
 
 

@@ -9,6 +9,7 @@ from modelyard.doctor import Report
 from modelyard.history import Revision
 from modelyard.plain import Json
 from modelyard.plan.stack import Plan, R
+from modelyard.plan.volumes import VolumeUse
 from modelyard.project import StackFile
 from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
@@ -71,6 +72,10 @@ class Look(ABC):
 
     @abstractmethod
     def divergence(self, unit: Unit) -> Divergence: ...
+
+    @abstractmethod
+    def left_behind(self, releases: Iterable[Any]) -> list[VolumeUse]:
+        """Return the volumes that a sync and a prune of everything would leave behind."""
 
     @abstractmethod
     def nodes(self) -> list[Json]: ...

@@ -10,8 +10,10 @@ from modelyard.kube import capacity, health, pods, readiness, records, survey
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison, compare
 from modelyard.manifests.bundle import DIGEST, FAILED, Bundle, Item, has_health, target_of, title_of
+from modelyard.manifests.claims import left_on_cluster
 from modelyard.manifests.objects import APP, RELEASE, Key, annotation, condition, key_of, label
 from modelyard.plain import Json, dig
+from modelyard.plan.volumes import VolumeUse
 from modelyard.project import StackFile
 from modelyard.targets.base import Divergence, Health, Look, Running, Unit, scaled_to_zero
 
@@ -66,6 +68,9 @@ class ClusterLook(Look):
             drifted,
             frozenset(change.name for it, change in found if it.was_rolled_back),
         )
+
+    def left_behind(self, releases: Iterable[Bundle]) -> list[VolumeUse]:
+        return left_on_cluster(self._owned, releases, dropped=self._owned)
 
     def _compare(self, unit: Unit, item: Item) -> Comparison:
         live = self._cluster.find(item.manifest) if item.is_patch else self._owned.get(item.key)

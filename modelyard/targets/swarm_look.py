@@ -8,6 +8,7 @@ from datetime import timedelta
 
 from modelyard.differences import SECRET, Difference, differences
 from modelyard.plain import Json, dig
+from modelyard.plan.volumes import VolumeUse, left_on_swarm
 from modelyard.providers import companions, images, logs, overlap, rollout, update
 from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
@@ -38,7 +39,7 @@ class SwarmLook(Look):
         self._tasks, self._nodes = defaultdict[str, list[Json]](list), engine.get("/nodes")
         for task in marking_lost(engine, engine.get("/tasks")):
             self._tasks[task.get("ServiceID", "")].append(task)
-        ours = {
+        self._ours = ours = {
             name: it
             for name, it in sorted(self._services.items())
             if owner_of(it) == owner and not companions.is_companion(it)
@@ -83,6 +84,9 @@ class SwarmLook(Look):
                     fields = [Difference("task", "stopped", "running"), *guard]
                     changes.append(Change("service", name, "update", fields, _cost_of_starting(wanted, tasks)))
                     drifted.add(name)
+                elif unit.kind == "Inference" and overlap.lingers(live, tasks):
+                    fields = [Difference("update.order", "start-first", "stop-first"), *guard]
+                    changes.append(Change("service", name, "update", fields, Cost.FREE))
                 elif guard:
                     changes.append(Change("service", name, "update", guard, Cost.FREE))
                 continue
@@ -95,6 +99,9 @@ class SwarmLook(Look):
             elif _was_rolled_back(wanted, live, tasks):
                 rolled_back.add(name)
         return Divergence(changes, frozenset(drifted), frozenset(rolled_back))
+
+    def left_behind(self, releases: Iterable[Release]) -> list[VolumeUse]:
+        return left_on_swarm(self._ours, releases, dropped=self._ours)
 
     def _has_room(self, wanted: ServiceSpec, live: Json) -> bool:
         tasks = [task for found in self._tasks.values() for task in found if task["DesiredState"] == "running"]
