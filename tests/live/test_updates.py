@@ -207,7 +207,7 @@ def test_a_rollback_runs_the_image_that_ran_although_its_tag_has_moved(site):
     site.add_model("chat", image=second)
     site.up()
 
-    publish_image(first, "pushed again", base=PYTHON)
+    publish_image(first, "again", base=PYTHON)
     site.modelyard("rollback", "chat")
 
     assert container_spec(service)["Image"] == pinned
