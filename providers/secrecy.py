@@ -10,7 +10,6 @@ from typing import Any
 from modelyard.plain import Json
 from modelyard.providers.masking import KnownSecrets
 from modelyard.providers.redaction import looks_secret, texts_to_mask
-from modelyard.providers.redaction import redact as redact
 
 FREE_TEXT_MAPS = ("env", "labels", "containerLabels")
 _OTHER_TEXT = ("command", "args", "healthcheck", "logging", "mounts")
@@ -93,7 +92,3 @@ def _texts(value: Any) -> Iterator[str]:
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _texts(item)
-
-
-def secret_texts(form: Json, secret: Collection[str]) -> list[str]:
-    return [text for part, value in _by_part(form).items() if part in secret for text in _texts(value)]

@@ -119,9 +119,9 @@ def _explain(engine: Engine, reason: str, task: Json | None) -> str:
     if task and "JobIteration" in task and len(nodes := engine.get("/nodes")) > 1:
         lines += [f"  node: {node['Description']['Hostname']}" for node in nodes if node["ID"] == task.get("NodeID")]
     if task and (task["Status"].get("Err") or task["Status"]["State"] == "complete"):
-        lines.append(f"  error: {rollout.task_error(task)}")
+        lines.append(f"  error: {logs.mask_in_run(engine, task).apply(rollout.task_error(task), unmasked=True)}")
     if task and dig(task, "Status.ContainerStatus.ContainerID"):
-        lines += [f"  health check: {line}" for line in _health_output(engine, task)]
+        lines += [f"  health check: {line}" for line in logs.quotable(engine, task, _health_output(engine, task))]
         lines += [f"  log: {line}" for line in last_lines(engine, task, 10)]
     return "\n".join(lines)
 
@@ -139,6 +139,6 @@ def last_lines(engine: Engine, task: Json, count: int) -> list[str]:
     has_terminal = bool(dig(task, "Spec.ContainerSpec.TTY"))
     try:
         found = list(logs.lines(engine, f"/tasks/{task['ID']}", has_terminal=has_terminal, timeout=10, tail=count))
+        return logs.quotable(engine, task, [line for line in found if line.strip()][-count:])
     except ModelyardError:  # its node is away, or its log driver keeps nothing
         return []
-    return [line for line in found if line.strip()][-count:]

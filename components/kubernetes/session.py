@@ -10,6 +10,7 @@ from modelyard.kube.client import MANAGER, Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.kube.resources import NAME, type_of
 from modelyard.manifests.bundle import PROTECT, is_retained
+from modelyard.manifests.changes import secret_keys
 from modelyard.manifests.objects import Key, annotation, manifest
 from modelyard.plain import dig, merged
 from modelyard.providers import scope
@@ -59,6 +60,7 @@ class Session:
         }
         # The plugin's own dry run would fail where the object has yet to be overwritten.
         is_written = found.change and not (found.is_overwritten and pulumi.runtime.is_dry_run())
+        has_secret_data = bool(secret_keys(content))
         opts = pulumi.ResourceOptions(
             parent,
             after,
@@ -70,8 +72,8 @@ class Session:
             ignore_changes=None if is_written else list(content),
             aliases=[pulumi.Alias(type_=type_of(found.item, version)) for version in earlier - {content["apiVersion"]}],
             # `kubectl apply` leaves a copy of the data in an annotation.
-            additional_secret_outputs=["data", "metadata"] if key.kind == "Secret" else None,
+            additional_secret_outputs=["data", "metadata"] if has_secret_data or key.kind == "Secret" else None,
         )
-        if key.kind == "Secret" and "data" in content:
+        if has_secret_data:
             content = merged(content, {"data": pulumi.Output.secret(content["data"])})
         return pulumi.CustomResource(kind, key.path, content, opts)

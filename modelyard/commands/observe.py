@@ -1,13 +1,21 @@
-"""`status` and `logs`. They ask the target itself, so they work with no state or secret, and during a run."""
+"""`status` and `logs`. They ask the target itself, so they need no state or secret, and during a run."""
 
+import json
 import math
+import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
 
 from modelyard import targets
 from modelyard.errors import ModelyardError, suggest
+from modelyard.process import run
 from modelyard.project import StackFile
+from modelyard.providers.masking import KnownSecrets, LogRequest
+from modelyard.stackfile.secrets import look_up, references
 from modelyard.targets.base import Health
+from modelyard.validation import Mistake
 
 
 def status(file: StackFile) -> list[Health]:
@@ -20,8 +28,13 @@ def status(file: StackFile) -> list[Health]:
     return sorted(found, key=lambda health: health.name)
 
 
-def show_logs(file: StackFile, name: str, tail: int, follow: bool, show: Callable[[str, str], None]) -> None:
-    """`name` is a model, an application, `edge`, or a service as `status` names it."""
+def show_logs(
+    file: StackFile, name: str, tail: int, follow: bool, show: Callable[[str, str], None], *, unmasked: bool = False
+) -> None:
+    """Show the masked logs of a model, an application, `edge`, or a service as `status` names it.
+
+    A log that cannot be masked is withheld, unless `unmasked` asks for it.
+    """
     look, names = targets.of(file).look(), file.names
     aliases = {
         **{service: service for service in look.running},
@@ -36,9 +49,48 @@ def show_logs(file: StackFile, name: str, tail: int, follow: bool, show: Callabl
     if not (chosen := [key for key, service in look.running.items() if aliases[name] in (key, service.release)]):
         raise ModelyardError(f"{name} is not deployed. Run `modelyard apply`.")
 
+    release = look.running[chosen[0]].release
+    known = _known_secrets(file, release)
+    request = LogRequest(tail, math.inf if follow else None, known, unmasked or prints_no_secrets(file, release))
+
     def copy(key: str) -> None:
-        for line in look.log_lines(key, tail, math.inf if follow else None):
+        for line in look.log_lines(key, request):
             show(key, line)
 
     with ThreadPoolExecutor(len(chosen) if follow else 1) as pool:
         list(pool.map(copy, sorted(chosen)))
+
+
+def prints_no_secrets(file: StackFile, release: str) -> bool:
+    """Tell whether a release runs only modelyard's own servers, which never log the secrets that they mount."""
+    return release in (file.names.edge, file.names.control)
+
+
+def _known_secrets(file: StackFile, release: str) -> KnownSecrets:
+    """Return what the project tells about a release's secrets, as far as it can be decrypted and rendered here."""
+    target, config = targets.of(file), _decrypted_config(file)
+    real = {}
+    for path, reference in references(file.stack):
+        with suppress(Mistake):
+            real[reference] = look_up(path, reference, file.root, config.get)
+    texts = [*config.values(), *(data.decode("utf-8-sig", "replace") for data in real.values())]
+    known = KnownSecrets(frozenset(texts))
+    # A stand-in gives a Swarm secret another name than its real content does, so it never counts as known.
+    hash_key = config.get("hashKey", "no key")
+    with suppress(ModelyardError):  # logs are needed most when the project is broken
+        stand_ins = file.stand_ins()
+        for rendered in target.build(replace(stand_ins, values={**stand_ins.values, **real}), hash_key, None).releases:
+            known |= KnownSecrets(frozenset(target.secret_texts(rendered)))
+            if rendered.name == release:
+                known |= target.known_secrets(rendered, hash_key)
+    return known
+
+
+def _decrypted_config(file: StackFile) -> dict[str, str]:
+    """Return the stack's secret settings, or none where there is no passphrase or state."""
+    command = ["pulumi", "config", "--json", "--show-secrets", "--non-interactive", "--stack", file.name]
+    try:
+        settings = json.loads(run(*command, cwd=file.root, stdin=subprocess.DEVNULL, timeout=60))
+    except ModelyardError:
+        return {}
+    return {key.partition(":")[2]: setting["value"] for key, setting in settings.items() if setting["secret"]}

@@ -1,6 +1,7 @@
 """From Compose files to a release."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,13 +12,13 @@ from pydantic import BaseModel
 from modelyard.compose import schema
 from modelyard.compose.merge import merge
 from modelyard.compose.service import convert_service, declared_networks, networks_of
-from modelyard.compose.variables import parse_env_file, secret_values
+from modelyard.compose.variables import credentials, holds_variable, parse_env_file
 from modelyard.errors import ModelyardError, suggest
 from modelyard.providers import rules, secrecy
 from modelyard.providers.base import NAMESPACE
 from modelyard.providers.content import check_size
 from modelyard.release import Content, Release, Workload
-from modelyard.validation import KeyPath, Mistake, blame, validate
+from modelyard.validation import KeyPath, Mistake, as_typed, blame, validate
 from modelyard.yamltree import Node
 
 # Where the canonical form's fields are written in a Compose service.
@@ -27,6 +28,8 @@ _COMPOSE_PATHS: dict[str | int, KeyPath] = {
     "replicas": ["deploy", "replicas"],
     "reservations": ["deploy", "resources", "reservations"],
 }
+# Where a Compose service writes each of its commands, by the field of the canonical form.
+_COMMANDS = {"command": ["entrypoint"], "args": ["command"], "healthcheck": ["healthcheck", "test"]}
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,15 @@ class Source:
 def convert(name: str, source: Source, supplied: Mapping[str, bytes] | None = None) -> Release:
     """`supplied` fills secrets by their keys, whatever the file says about their source."""
     files = [validate(schema.ComposeFile, tree) for tree in source.trees]
-    secret = secret_values(source.variables)
-    for file in files:  # before they are merged, so that a later file's env_file beats an earlier one's environment
+    secret = credentials(source.variables)
+    origins = defaultdict[str, dict[str, bool]](dict)
+    # Before they are merged, so that a later file's env_file beats an earlier one's environment.
+    for tree, file in zip(source.trees, files, strict=True):
         for key, service in file.services.items():
             from_files = _env_files(key, service, source)
-            secret |= secret_values(from_files)
+            secret |= credentials(from_files)
+            origins[key] |= {f"env.{variable}": True for variable in from_files}
+            origins[key] |= _origins(tree.find(["services", key]), service)
             file.services[key] = service.model_copy(update={"environment": from_files | service.environment})
     compose = functools.reduce(merge, files)
     if not compose.services and not compose.networks:
@@ -69,7 +76,9 @@ def convert(name: str, source: Source, supplied: Mapping[str, bytes] | None = No
     compose = _with_own_secrets(compose, source, supplied or {})
     return Release(
         name,
-        services={f"{name}_{key}": _workload(name, key, compose, source, secret) for key in compose.services},
+        services={
+            f"{name}_{key}": _workload(name, key, compose, source, secret, origins[key]) for key in compose.services
+        },
         networks=_networks(name, compose),
         secrets=_contents(name, "secrets", compose.secrets, source, supplied or {}),
         configs=_contents(name, "configs", compose.configs, source, {}),
@@ -94,7 +103,25 @@ def _env_files(key: str, service: schema.Service, source: Source) -> dict[str, s
         }
 
 
-def _workload(stack: str, key: str, compose: schema.ComposeFile, source: Source, secret: set[str]) -> Workload:
+def _origins(written: Node, service: schema.Service) -> dict[str, bool]:
+    """Tell, for each variable and command that one file gives a service, whether it draws on the envFile."""
+    origins = {
+        part: holds_variable(written.find(path))
+        for part, path in _COMMANDS.items()
+        if written.depth_along(path) == len(path)
+    }
+    if service.environment:
+        entries = written.find(["environment"]).value
+        if isinstance(entries, list):
+            entries = {str(as_typed(entry.value)).partition("=")[0]: entry for entry in entries}
+        for name, value in service.environment.items():
+            origins[f"env.{name}"] = value is None or holds_variable(entries[name])
+    return origins
+
+
+def _workload(
+    stack: str, key: str, compose: schema.ComposeFile, source: Source, secret: set[str], origins: Mapping[str, bool]
+) -> Workload:
     given = compose.services[key].environment
     env = {name: source.variables.get(name) if value is None else value for name, value in given.items()}
     with source.blaming("services", key):
@@ -105,7 +132,11 @@ def _workload(stack: str, key: str, compose: schema.ComposeFile, source: Source,
         except Mistake as mistake:
             start = _COMPOSE_PATHS.get(mistake.path[0], mistake.path[:1]) if mistake.path else []
             raise Mistake([*start, *mistake.path[1:]], str(mistake)) from None
-    return Workload(source.place("services", key), spec, secrecy.parts_holding(spec.form(), secret))
+    form = spec.form()
+    from_env_files = {part for part in secrecy.free_text(form) if origins.get(part)}
+    parts = secrecy.parts_holding(form, secret) | from_env_files
+    held = frozenset(value for value in secret if secrecy.is_in(form, parts, value))
+    return Workload(source.place("services", key), spec, parts, secret_values=held)
 
 
 def _networks(stack: str, compose: schema.ComposeFile) -> dict[str, dict[str, Any]]:

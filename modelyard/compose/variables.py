@@ -8,14 +8,22 @@ from dotenv.parser import parse_stream
 
 from modelyard.checkout import as_text
 from modelyard.errors import ModelyardError
+from modelyard.providers.redaction import looks_secret
 from modelyard.yamltree import MAX_BYTES, Node
 
 # Docker lets the unbraced form have a default too, so `$A-b` is A's value alone.
 _VARIABLE = r"(?P<name>[A-Za-z_]\w*)(?:(?P<colon>:?)(?P<operator>[-?])(?P<argument>[^}]*))?"
 _REFERENCE = re.compile(rf"\$(?:\$|(?P<brace>\{{)?{_VARIABLE}(?(brace)\}})|(?P<malformed>\{{))", re.ASCII)
-_SECRET_NAME = re.compile(r"PASS|PWD|SECRET|TOKEN|KEY|CREDENTIAL|DSN", re.IGNORECASE)
-_SECRET_TEXT = re.compile(r"://[^/\s:]*:[^/\s]+@|\$(apr1|2[aby])\$|(?i:password=)")
 _MAX_TEXT = 16 * MAX_BYTES
+
+
+class _Substituted(Node):
+    """Text that holds a value from the envFile."""
+
+
+def holds_variable(node: Node) -> bool:
+    """Tell whether `interpolate` put a value from the envFile into this text, or list of texts."""
+    return any(map(holds_variable, node.value)) if isinstance(node.value, list) else isinstance(node, _Substituted)
 
 
 def interpolate(tree: Node, variables: Mapping[str, str]) -> Node:
@@ -35,7 +43,9 @@ def interpolate(tree: Node, variables: Mapping[str, str]) -> Node:
         if isinstance(node.value, list):
             return Node([walk(child) for child in node.value], node.place)
         if isinstance(node.value, str) and "$" in node.value:
-            return Node(_REFERENCE.sub(lambda reference: value_of(reference, node.place), node.value), node.place)
+            text = _REFERENCE.sub(lambda reference: value_of(reference, node.place), node.value)
+            is_substituted = any(variables.get(reference["name"]) for reference in _REFERENCE.finditer(node.value))
+            return _Substituted(text, node.place) if is_substituted else Node(text, node.place)
         return node
 
     return walk(tree)
@@ -78,12 +88,8 @@ def parse_env_file(content: bytes, name: str) -> dict[str, str | None]:
     return found
 
 
-def secret_values(variables: Mapping[str, str | None]) -> set[str]:
-    """Such files are often kept out of Git for a password's sake, so it should stay out of state and diffs too."""
-    found = {
-        value
-        for name, value in variables.items()
-        if value and (_SECRET_NAME.search(name) or _SECRET_TEXT.search(value))
-    }
+def credentials(variables: Mapping[str, str | None]) -> set[str]:
+    """Return the values that look like credentials. Those are secret wherever they land, as in a label."""
+    found = {value for name, value in variables.items() if value and looks_secret(name, value)}
     # In a command that is written as one string, a value loses its quotes and backslashes and is split into words.
     return found | {word for value in found for word in re.sub(r"[\\'\"]", "", value).split()}

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from modelyard.errors import ModelyardError
+from modelyard.kube import masking
 from modelyard.kube.client import Cluster
 from modelyard.manifests.objects import annotation, condition, key_of
 from modelyard.plain import Json, dig
@@ -98,7 +99,9 @@ def last_warning(cluster: Cluster, live: Json) -> Json:
 def error_of(cluster: Cluster, pod: Json) -> str:
     for status in (status for status in statuses(pod) if not status["ready"]):
         if end := dig(status, "state.terminated") or dig(status, "lastState.terminated"):
-            return f"{end.get('reason')}, with exit code {end['exitCode']}. {end.get('message', '')}".strip()
+            last_words = end.get("message", "").splitlines()  # which may be the end of its log
+            quoted = "\n".join(masking.mask_of(cluster, pod).quote(last_words)) if last_words else ""
+            return f"{end.get('reason')}, with exit code {end['exitCode']}. {quoted}".strip()
         if message := dig(status, "state.waiting.message"):
             return str(message)
     said = dig(pod, "status.message") or condition(pod, "PodScheduled").get("message")
@@ -122,5 +125,5 @@ def last_lines(cluster: Cluster, pod: Json, count: int) -> list[str]:
         with suppress(ModelyardError):  # it has not started, or its node is away
             lines = [line for line in log_lines(cluster, pod, 10, tailLines=count, previous=previous) if line.strip()]
             if lines and not lines[0].startswith("unable to retrieve container logs"):
-                return lines
+                return masking.mask_of(cluster, pod).quote(lines)
     return []

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator
 
 from modelyard.manifests.arranging import CONTENTS
 from modelyard.manifests.bundle import Bundle, Given
+from modelyard.manifests.changes import ENV_FILE_KEYS
 from modelyard.manifests.objects import OWN_PREFIX, containers, key_of, maps_in, pod_templates
 from modelyard.plain import Json, dig
 from modelyard.plan.allow import Need, host_path
@@ -47,7 +48,7 @@ def _place(given: Given, app: Application, item: Json) -> Iterator[Need]:
 def _marks(item: Json) -> Iterator[Need]:
     for about in (it["metadata"] for it in maps_in(item) if isinstance(it.get("metadata"), dict)):
         for name in [*about.get("labels", {}), *about.get("annotations", {})]:
-            if name.startswith(_RESERVED) and name != CONTENTS:
+            if name.startswith(_RESERVED) and name not in (CONTENTS, ENV_FILE_KEYS):
                 yield Need(str(key_of(item)), f"sets the reserved label or annotation {name}")
 
 

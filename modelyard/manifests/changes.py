@@ -5,10 +5,12 @@ from typing import Any
 from modelyard.differences import SECRET, Difference, differences
 from modelyard.gates import MIG_LAYOUT, VERSION
 from modelyard.manifests.bundle import BOOKKEEPING, name_of
-from modelyard.manifests.objects import annotation, is_workload, pod_templates
+from modelyard.manifests.objects import OWN_PREFIX, annotation, is_workload, pod_templates
 from modelyard.plain import Json, dig
 from modelyard.providers.cost import Cost
 from modelyard.report import Action, Change
+
+ENV_FILE_KEYS = f"{OWN_PREFIX}env-file-keys"  # on a ConfigMap: the keys whose values came from an env file
 
 # By kind: what it does to the nodes, and the part of it that does so.
 _DISRUPTIVE = {
@@ -43,13 +45,25 @@ def _keyed(value: Any) -> Any:
     return {name: _keyed({key: it[key] for key in it if key != "name"}) for name, it in named.items()}
 
 
-def masked(item: Json) -> Json:
-    return item | {"data": dict.fromkeys(item["data"], SECRET)} if item["kind"] == "Secret" and "data" in item else item
+def secret_keys(item: Json) -> set[str]:
+    """Return the secret keys of an object's data: all of a Secret's, and a ConfigMap's that came from an env file."""
+    if item["kind"] not in ("Secret", "ConfigMap"):
+        return set()
+    keys = set(item.get("data") or {})
+    return keys if item["kind"] == "Secret" else keys & set(annotation(item, ENV_FILE_KEYS).split(","))
+
+
+def masked(item: Json, other_version: Json | None = None) -> Json:
+    """Hide the object's secret data, and what is secret in its other version."""
+    keys = secret_keys(item) | secret_keys(other_version or item)
+    if not keys or "data" not in item:
+        return item
+    return item | {"data": {key: SECRET if key in keys else value for key, value in item["data"].items()}}
 
 
 def fields(before: Json, after: Json) -> list[Difference]:
     paths = [it.path for it in differences(form(before), form(after))]
-    return list(differences(form(masked(before)), form(masked(after)), paths))
+    return list(differences(form(masked(before, after)), form(masked(after, before)), paths))
 
 
 def restarts(before: Json, after: Json) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from modelyard.checkout import Checkout
 from modelyard.compose.convert import Source, convert
+from modelyard.compose.limits import bounded
 from modelyard.compose.variables import interpolate, parse_variables
 from modelyard.errors import ModelyardError, suggest
 from modelyard.providers.spec import Attachment
@@ -24,6 +25,7 @@ def release(app: Application, written: Node, files: Checkout, secrets: Secrets) 
         source = source_of(files.inside(chart.path), app.release, values)
     else:
         source = _compose(app, files, secrets.are_real)
+    source = bounded(source)
     rendered = convert(app.release, source, {key: secrets.values[reference] for key, reference in app.secrets.items()})
     for kind, fix in [("secrets", "file, or fill it under the application's `secrets`"), ("configs", "file")]:
         for item in getattr(rendered, kind).values():

@@ -11,6 +11,7 @@ from modelyard.plain import Json
 from modelyard.plan.stack import Plan, R
 from modelyard.plan.volumes import VolumeUse
 from modelyard.project import StackFile
+from modelyard.providers.masking import KnownSecrets, LogRequest
 from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
 
@@ -81,8 +82,8 @@ class Look(ABC):
     def nodes(self) -> list[Json]: ...
 
     @abstractmethod
-    def log_lines(self, service: str, tail: int, follow_for: float | None) -> Iterator[str]:
-        """With `follow_for`, new lines too, until it has been silent for that many seconds."""
+    def log_lines(self, service: str, request: LogRequest) -> Iterator[str]:
+        """Return a service's log, masked. What cannot be masked is replaced by a line that says why."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +114,10 @@ class Target(ABC, Generic[R]):
     @abstractmethod
     def secret_texts(self, release: R) -> Iterable[str]:
         """Those that came from its own files."""
+
+    @abstractmethod
+    def known_secrets(self, release: R, hash_key: str) -> KnownSecrets:
+        """Return what the release, as it is declared, tells about the secrets in its own logs."""
 
     @abstractmethod
     def specs(self, release: R, hash_key: str) -> tuple[Mapping[str, Any], object]:

@@ -11,7 +11,7 @@ from modelyard.cluster.images import with_images
 from modelyard.doctor import Report
 from modelyard.doctor.kubernetes import examine
 from modelyard.history import Revision
-from modelyard.kube import records, resources, survey
+from modelyard.kube import masking, records, resources, survey
 from modelyard.kube.client import Cluster, Refused, connect
 from modelyard.manifests import changes
 from modelyard.manifests.arranging import CRD
@@ -30,6 +30,7 @@ from modelyard.manifests.objects import OWNER, annotation, containers, is_worklo
 from modelyard.plain import Json, filled, merged
 from modelyard.plan.stack import Plan
 from modelyard.project import StackFile
+from modelyard.providers.masking import KnownSecrets
 from modelyard.report import Change
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets.base import COMPONENT, Target, Unit
@@ -93,6 +94,14 @@ class Kubernetes(Target[Bundle]):
                 with suppress(binascii.Error, TypeError):
                     if len(text := base64.b64decode(encoded).decode(errors="replace")) > 8:
                         yield text
+
+    def known_secrets(self, release: Bundle, hash_key: str) -> KnownSecrets:
+        """Name only the generations. Any other Secret may have changed, so it is read from the cluster."""
+        objects = [item.manifest for item in release.items]
+        generations = [item for item in objects if survey.is_generation(self.file, item)]
+        with_values = generations + [item for item in objects if item["kind"] == "ConfigMap"]
+        values = frozenset(value for item in with_values for value in masking.values_in(item))
+        return KnownSecrets(values, frozenset(key_of(item).name for item in generations))
 
     def specs(self, release: Bundle, hash_key: str) -> tuple[Mapping[str, Any], object]:
         covered = [[annotation(item.manifest, DIGEST), item.timeout, item.may_surge] for item in release.items]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from modelyard.errors import ModelyardError
-from modelyard.kube import capacity, health, pods, readiness, records, survey
+from modelyard.kube import capacity, health, masking, pods, readiness, records, survey
 from modelyard.kube.client import Cluster
 from modelyard.kube.compare import Comparison, compare
 from modelyard.manifests.bundle import DIGEST, FAILED, Bundle, Item, has_health, target_of, title_of
@@ -15,6 +15,7 @@ from modelyard.manifests.objects import APP, RELEASE, Key, annotation, condition
 from modelyard.plain import Json, dig
 from modelyard.plan.volumes import VolumeUse
 from modelyard.project import StackFile
+from modelyard.providers.masking import LogRequest, without_repeated_notices
 from modelyard.targets.base import Divergence, Health, Look, Running, Unit, scaled_to_zero
 
 _compared: dict[Key, tuple[object, Comparison]] = {}  # a dry run is repeated only when either side has changed
@@ -117,8 +118,9 @@ class ClusterLook(Look):
             for node in room.nodes or []
         ]
 
-    def log_lines(self, service: str, tail: int, follow_for: float | None) -> Iterator[str]:
+    def log_lines(self, service: str, request: LogRequest) -> Iterator[str]:
         """Of all its pods or, to follow, of the newest that has started."""
+        tail, follow_for = request.tail, request.follow_for
         found = sorted(
             health.pods_of(self._cluster, self._workloads[service]),
             key=lambda pod: str(pod["metadata"]["creationTimestamp"]),
@@ -128,9 +130,17 @@ class ClusterLook(Look):
             raise ModelyardError(f"{service} has no pod that has started. See `modelyard status`.")
         timeout = None if follow_for == math.inf else follow_for or 30
         options = {"tailLines": str(tail), "timestamps": "true", "follow": bool(follow_for)}
-        stamped = (
-            line
-            for pod in (started[-1:] if follow_for else started)
-            for line in pods.log_lines(self._cluster, pod, timeout, **options)
-        )
-        return (line.partition(" ")[2] for line in (stamped if follow_for else sorted(stamped)[-tail:]))
+
+        def masked(pod: Json) -> Iterator[tuple[str, str]]:
+            """Yield each line of the pod's log with its time."""
+            mask = masking.mask_of(self._cluster, pod, request.known)
+            checked_at = self._cluster.now().isoformat()[:19]  # to the second
+            for line in pods.log_lines(self._cluster, pod, timeout, **options):
+                time, _, text = line.partition(" ")
+                # The kubelet renews a mounted Secret in place, so a log that is followed may come to hold a new one.
+                if follow_for and time[:19] > checked_at:
+                    mask, checked_at = masking.mask_of(self._cluster, pod, request.known), time[:19]
+                yield time, mask.apply(text, unmasked=request.unmasked)
+
+        stamped = masked(started[-1]) if follow_for else sorted(line for pod in started for line in masked(pod))[-tail:]
+        return without_repeated_notices(text for _, text in stamped)

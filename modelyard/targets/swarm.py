@@ -15,6 +15,7 @@ from modelyard.plain import Json
 from modelyard.plan.stack import Plan
 from modelyard.providers import secrecy
 from modelyard.providers.engine import Engine, connect
+from modelyard.providers.masking import KnownSecrets
 from modelyard.providers.rules import with_safe_defaults
 from modelyard.providers.secrecy import wrap_parts
 from modelyard.providers.spec import ServiceSpec
@@ -63,7 +64,15 @@ class Swarm(Target[Release]):
         if not self.file.names.is_reserved(release.name):
             yield from ((item.data or b"").decode("utf-8-sig", "replace") for item in release.secrets.values())
         for service in (it for it in release.services.values() if it.secret_parts):
-            yield from secrecy.secret_texts(service.spec.form(), service.secret_parts)
+            yield from service.secret_values | secrecy.credentials_in(service.spec.form(), service.secret_parts)
+
+    def known_secrets(self, release: Release, hash_key: str) -> KnownSecrets:
+        hashed = release.hashed_names("secrets", hash_key)
+        names = frozenset(hashed[name] for name, item in release.secrets.items() if item.data)
+        known = KnownSecrets(frozenset(self.secret_texts(release)), names)
+        for service in release.services.values():
+            known |= secrecy.known_from(service.spec.form(), service.secret_parts)
+        return known
 
     def specs(self, release: Release, hash_key: str) -> tuple[Mapping[str, Any], object]:
         hashed = {kind: release.hashed_names(kind, hash_key) for kind in ("secrets", "configs")}

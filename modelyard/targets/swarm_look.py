@@ -1,6 +1,5 @@
 """One look at a Swarm."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -14,6 +13,7 @@ from modelyard.providers.base import NAMESPACE, labels_of, owner_of
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
 from modelyard.providers.drain import without_drain
 from modelyard.providers.engine import Engine
+from modelyard.providers.masking import LogRequest
 from modelyard.providers.placement import is_active
 from modelyard.providers.protection import is_protected
 from modelyard.providers.record import digest_of, record_in
@@ -59,7 +59,7 @@ class SwarmLook(Look):
             verdict = rollout.MAKING_ROOM
         details = [verdict.reason]
         if verdict.task and dig(verdict.task, "Status.Err"):
-            details.append(rollout.task_error(verdict.task))
+            details.append(logs.masked_error(service, verdict.task, rollout.task_error(verdict.task)))
         if (dig(service, "UpdateStatus.State") or "").startswith("rollback"):
             details.append("its last update was rolled back")
         health = Health(
@@ -130,15 +130,8 @@ class SwarmLook(Look):
             for node in self._nodes
         ]
 
-    def log_lines(self, service: str, tail: int, follow_for: float | None) -> Iterator[str]:
-        live, timeout = self._services[service], None if follow_for == math.inf else follow_for or 30
-        options = {"tail": tail, "follow": int(bool(follow_for)), "timestamps": 1}
-        has_terminal = bool(dig(live, "Spec.TaskTemplate.ContainerSpec.TTY"))
-        stamped = logs.lines(
-            self._engine, f"/services/{live['ID']}", has_terminal=has_terminal, timeout=timeout, **options
-        )
-        # Swarm gives the end of each task's log, past ones too, in no order.
-        return (line.partition(" ")[2] for line in (stamped if follow_for else sorted(stamped)[-tail:]))
+    def log_lines(self, service: str, request: LogRequest) -> Iterator[str]:
+        return logs.service_lines(self._engine, self._services[service], request)
 
 
 def _guard_differences(unit: Unit, name: str, live: Json) -> list[Difference]:
