@@ -194,6 +194,9 @@ def logs(
     server: Server = None,
     tail: Annotated[int, typer.Option(min=0, help="Lines from each service.")] = 100,
     follow: Annotated[bool, typer.Option("--follow", "-f")] = False,
+    unmasked: Annotated[
+        bool, typer.Option("--unmasked", help="Also print logs that cannot be masked. A server wants a deployer.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Print the logs of a model or an application."""
@@ -205,8 +208,8 @@ def logs(
 
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the readers' threads would outlive a KeyboardInterrupt
     if not server:
-        observe.show_logs(load(stack), name, tail, follow, show)
-    for line in remote(server, stack).log_lines(name, tail, follow) if server else ():
+        observe.show_logs(load(stack), name, tail, follow, show, unmasked=unmasked)
+    for line in remote(server, stack).log_lines(name, tail, follow, unmasked=unmasked) if server else ():
         show(name, line)
 
 

@@ -124,7 +124,7 @@ class Remote:
                 return found | {"error": f"A newer commit changed {name} first. Sync again."} if is_behind else found
             time.sleep(1)
 
-    def log_lines(self, name: str, tail: int, follow: bool) -> Iterator[str]:
+    def log_lines(self, name: str, tail: int, follow: bool, *, unmasked: bool) -> Iterator[str]:
         applications = self.applications()
         places = {service["name"]: (it["name"], service["name"]) for it in applications for service in it["services"]}
         places |= {
@@ -136,6 +136,6 @@ class Remote:
         if name not in places:
             raise ModelyardError(f"There is no model, application or service '{name}'. {suggest(name, places)}")
         unit, service = places[name]
-        query = {"tail": tail, "follow": follow} | ({"service": service} if service else {})
+        query = {"tail": tail, "follow": follow, "unmasked": unmasked} | ({"service": service} if service else {})
         with self._answer("GET", f"applications/{quote(unit)}/logs", params=query, timeout=None) as answer:
             yield from answer.iter_lines()

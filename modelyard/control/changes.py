@@ -111,7 +111,8 @@ class Changes:
         dropped = before.plan.documents.keys() - after.plan.documents.keys()
         removed = [Change("service", name, "delete", cost=Cost.STOPS) for name in dropped]
         changes = [*(change for it in touched for change in it.changes), *removed]
-        return Diff([*changes, *_changes_beside_the_service(before.file, draft)]), after
+        left_behind = [warning for standing in touched for warning in standing.left_behind]
+        return Diff([*changes, *_changes_beside_the_service(before.file, draft)], left_behind), after
 
     def apply(self, actor: str, plan_hash: str, expected: int, note: str, *, is_new: bool) -> Json:
         plan = self._kept(plan_hash)

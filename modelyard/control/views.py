@@ -63,6 +63,7 @@ def standing_of(controller: Controller, name: str) -> Standing:
 
 def application(controller: Controller, standing: Standing) -> Json:
     unit, run, memory = standing.unit, controller.run, controller.memory(standing.unit.name)
+    diff = Diff(standing.changes, standing.left_behind)
     return {
         "name": unit.name,
         "kind": _KINDS.get(unit.kind, "removed"),
@@ -78,7 +79,7 @@ def application(controller: Controller, standing: Standing) -> Json:
         "run": run.number if run and unit.name in run.work.standings else None,
         "services": [vars(health) | {"detail": controller.redacted(health.detail)} for health in standing.services],
         "orphans": standing.orphans,
-        "diff": controller.redacted(Diff(standing.changes).as_text()) if standing.changes else None,
+        "diff": controller.redacted(diff.as_text()) if diff else None,
     }
 
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from tests.live.browser import console
 from tests.live.harness import container_spec, edit, idle_service, until
-from tests.live.server import PASSWORD, TOKEN, serving
+from tests.live.server import PASSWORD, TOKEN, VIEWER, serving
 from tests.samples import modelyard, write
 
 AT_REST = {"sync": "synced", "health": "healthy", "run": None, "requested": False}
@@ -24,6 +24,7 @@ def test_an_action_does_what_its_user_reviewed_and_a_page_shows_what_is_true(sit
         team = SimpleNamespace(site=site, server=server, page=page, manual=manual, models=f"{site.name}-models")
         a_command_for_another_stack_is_refused(team, tmp_path)
         server.wait_for(team.models, **AT_REST)
+        only_a_deployer_may_ask_for_an_unmasked_log(team)
         sync_stops_for_a_commit_that_came_after_the_review(team)
         commit_stops_for_settings_that_were_edited_after_the_plan(team)
         rollback_keeps_protect_and_is_not_misled_by_a_hand_edit(team)
@@ -36,8 +37,8 @@ def add_manual_application(site, version):
     return site.add_application("manual", {"services": {"web": idle_service(environment={"V": version})}})
 
 
-def run(team, *arguments, cwd=None):
-    remote = {"MODELYARD_SERVER": str(team.server.base_url), "MODELYARD_TOKEN": TOKEN}
+def run(team, *arguments, cwd=None, token=TOKEN):
+    remote = {"MODELYARD_SERVER": str(team.server.base_url), "MODELYARD_TOKEN": token}
     return modelyard(*arguments, cwd=cwd or team.site.folder, **remote)
 
 
@@ -72,6 +73,11 @@ def a_command_for_another_stack_is_refused(team, folder):
     namesake = write(folder / "namesake", {f"stacks/{name}.yaml": "swarm: {}"})
     assert f"of the project {name}, not test" in run(team, "status", cwd=namesake).stderr
     assert team.site.service("chat") in run(team, "status", "--stack", name, cwd=folder).stdout
+
+
+def only_a_deployer_may_ask_for_an_unmasked_log(team):
+    assert "loading weights" in run(team, "logs", "chat", "--unmasked").stdout
+    assert "That takes the role deployer" in run(team, "logs", "chat", "--unmasked", token=VIEWER).stderr
 
 
 def sync_stops_for_a_commit_that_came_after_the_review(team):

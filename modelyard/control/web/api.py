@@ -292,12 +292,18 @@ def resume(server: Server, caller: Deployer, name: str) -> Json:
 @router.get("/api/applications/{name}/logs", response_class=PlainTextResponse)
 def logs(
     server: Server,
+    caller: Viewer,
     name: str,
     service: str | None = None,
     tail: Annotated[int, Query(ge=0, le=5000)] = 100,
     follow: bool = False,
+    unmasked: bool = False,
 ) -> StreamingResponse:
-    return StreamingResponse(log_lines(server.controller, name, service, tail, follow), media_type="text/plain")
+    """A log whose secrets cannot all be masked is withheld, unless a deployer asks for it with `unmasked`."""
+    if unmasked:
+        server.access.require_deployer(caller)
+    lines = log_lines(server.controller, name, service, tail, follow, unmasked=unmasked)
+    return StreamingResponse(lines, media_type="text/plain")
 
 
 @router.post("/api/refresh", status_code=202)
