@@ -78,6 +78,11 @@ def test_a_failed_write_leaves_the_stack_file_whole(tmp_path):
     assert files_under(tmp_path) == before
 
 
+def test_a_base_file_that_something_else_emptied_is_refused(tmp_path):
+    with pytest.raises(ModelyardError, match=r"prod\.yaml:1: extends: base\.yaml is empty"):
+        load(write(tmp_path, {"stacks/base.yaml": ""}), "extends: base.yaml\nswarm: {}\n")
+
+
 def test_a_failed_write_leaves_a_catalogs_index_whole(tmp_path):
     lookup.write_index(write(tmp_path, {"tiny@1.yaml": ENTRY}))
     before = files_under(write(tmp_path, {"tiny@2.yaml": ENTRY}))

@@ -23,6 +23,8 @@ def read_layers(path: Path, root: Path, draft: bytes | None = None, above: tuple
     if not base.is_file():
         beside = sorted(other.name for other in path.parent.glob("*.y*ml") if other != path)
         raise ModelyardError(f"{extends.place}: extends: no such file beside this one. {suggest(base.name, beside)}")
+    if not base.stat().st_size:  # as a failed write leaves it, which must not remove all that it declared
+        raise ModelyardError(f"{extends.place}: extends: {extends.value} is empty. Restore it, or remove `extends`.")
     if base in chain:
         raise ModelyardError(f"{extends.place}: extends: {extends.value} leads back to this file. Break the circle.")
     if len(chain) == MAX_LAYERS:
