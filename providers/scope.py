@@ -29,7 +29,7 @@ def current() -> Scope | None:
 
 
 def is_switched_on(variable: str) -> bool:
-    return os.environ.get(variable, "").lower() in ("1", "true")
+    return os.environ.get(variable, "").lower() in ("1", "true", "yes", "on")
 
 
 def heals(name: str) -> bool:

@@ -4,6 +4,7 @@ import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from pulumi import automation
@@ -124,6 +125,8 @@ def _change(step: automation.StepEventMetadata, cost: Cost | None) -> Change | N
         usual = Cost.STARTS if action == "create" else Cost.STOPS
         return Change(kind, name, action, cost=(cost or usual) if kind == "service" else None)
     fields = list(differences(_inputs(step.old), _inputs(step.new), step.detailed_diff or ()))
+    # A value that becomes secret is still in the clear in the state.
+    fields = [replace(field, before=SECRET) if field.after == SECRET and field.before else field for field in fields]
     return Change(kind, name, action, fields, cost) if fields or cost not in (None, Cost.FREE) else None
 
 
