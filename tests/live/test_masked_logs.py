@@ -79,7 +79,7 @@ def test_a_value_that_becomes_secret_leaves_the_state_with_no_restart(site):
     write(site.folder, {"apps/web.env": "ACCESS=older-access\n"})
     site.add_application("shop", {"services": {"web": idle_service(env_file="web.env")}})
     assert "older-access" not in site.modelyard("diff", status=2)
-    assert "older-access" not in site.up("--diff")
+    assert "older-access" not in site.up()
     assert "older-access" not in site.pulumi("stack", "export")
     site.pulumi("refresh", "--yes", "--expect-no-changes")
     assert "older-access" not in site.pulumi("stack", "export")
@@ -114,7 +114,8 @@ def test_a_pods_log_is_masked_until_its_secret_changes_under_it(cluster_site):
     site.transcript = ""
 
     declare(SERVE, {"envs": ["web.env"]})
-    site.up("--diff")
+    site.modelyard("diff", status=2)
+    site.up()
     assert kubectl("get", "pods", "-n", shop, "--output=name") == pods
     site.pulumi("stack", "export")
     site.environment |= NO_PASSPHRASE
