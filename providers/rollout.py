@@ -73,8 +73,28 @@ def is_serving(task: Json) -> bool:
 def stopped_tasks(service: Json, tasks: list[Json]) -> list[Json]:
     """Return the tasks that were meant to keep running, exited with 0, and will not be replaced by Swarm."""
     spec = from_engine(service["Spec"])
+    return [task for task in _current_slots(service, tasks, spec) if _is_stopped(task, spec)]
+
+
+def may_have_been_stopped(service: Json, tasks: list[Json]) -> bool:
+    """Say whether an `on-failure` task ran for long enough to count as a running service, and then exited with 0.
+
+    It may as well be a slow one-shot task, so this is reported and nothing is started.
+    """
+    spec = from_engine(service["Spec"])
+    if spec.is_job or _restart_condition(spec) != "on-failure":
+        return False
+    completed = [task for task in _current_slots(service, tasks, spec) if task["Status"]["State"] == "complete"]
+    return any(task["Status"].get("RanFor", _lifetime(task)) > _monitor_period(spec) for task in completed)
+
+
+def _current_slots(service: Json, tasks: list[Json], spec: ServiceSpec) -> list[Json]:
     current = sorted((task for task in tasks if is_current(task, service)), key=_created_at)
-    return [task for task in _task_in_each_slot(current, spec) if _is_stopped(task, spec)]
+    return _task_in_each_slot(current, spec)
+
+
+def _monitor_period(spec: ServiceSpec) -> timedelta:
+    return timedelta(seconds=((spec.update and spec.update.monitor) or _DEFAULT_MONITOR) / SECOND)
 
 
 def _is_stopped(task: Json, spec: ServiceSpec) -> bool:
@@ -151,8 +171,7 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
     if spec.is_global and not slots and not _is_held(service, tasks):
         return Verdict("stuck", "no node meets its placement, so it has no task. Check the constraints and the nodes")
 
-    monitor = timedelta(seconds=((spec.update and spec.update.monitor) or _DEFAULT_MONITOR) / SECOND)
-    unready = [task for task in slots if not _is_up(task, spec, now - monitor)]
+    unready = [task for task in slots if not _is_up(task, spec, now - _monitor_period(spec))]
     done = len(slots) - len(unready)
     is_any_stopping = any(map(is_stopping, tasks))
     if not unready and not is_any_stopping and (halt := _halt(service, tasks)):

@@ -6,6 +6,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
 from modelyard.plain import Json, dig
 from modelyard.providers import rollout
@@ -65,7 +66,7 @@ def with_exit_causes(engine: Engine, tasks: list[Json]) -> list[Json]:
     return explained
 
 
-@functools.lru_cache(maxsize=4096)  # a task's container never runs again
+@functools.lru_cache(maxsize=4096)  # the container never runs again, and the daemon soon forgets its events
 def _exit_cause(engine: Engine, container: str) -> Json:
     """Ask the daemon about a container that has exited. The answer is empty for one on another node."""
     try:
@@ -74,7 +75,8 @@ def _exit_cause(engine: Engine, container: str) -> Json:
         was_service = state["ExitCode"] == 0 and (was_healthy or _was_signalled(engine, container))
     except Refusal:
         return {}
-    return {"OOMKilled": state["OOMKilled"], "WasService": was_service}
+    ran_for = datetime.fromisoformat(state["FinishedAt"]) - datetime.fromisoformat(state["StartedAt"])
+    return {"OOMKilled": state["OOMKilled"], "WasService": was_service, "RanFor": ran_for}
 
 
 def _was_signalled(engine: Engine, container: str) -> bool:

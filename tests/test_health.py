@@ -5,9 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
+from modelyard.control import schedule
+from modelyard.control.standing import Standing
 from modelyard.kube import pods
 from modelyard.providers import rollout
+from modelyard.targets.base import Health
 from tests.test_rollout import NOW, TEMPLATE, task
+from tests.test_schedule import BEHIND, UNIT
 
 ON_FAILURE = TEMPLATE | {"RestartPolicy": {"Condition": "on-failure"}}
 
@@ -43,6 +47,12 @@ def test_a_stopped_service_is_told_from_a_finished_one_shot_task():
         ("failed", "its task has stopped")
     }
     assert judged(finished, template=ON_FAILURE, EndpointSpec=port, Mode={"ReplicatedJob": {}}).state == "healthy"
+
+
+def test_a_unit_with_a_stopped_service_is_not_blamed_for_the_error_of_another():
+    standings = {"slow-one-shot": Standing(UNIT, [Health("migration", "stopped")]), "broken": BEHIND}
+    outcomes = schedule.outcomes(schedule.Work(None, standings), standings, "no such image")
+    assert outcomes == {"slow-one-shot": None, "broken": "no such image"}
 
 
 def test_a_task_is_not_stuck_while_the_old_one_drains():

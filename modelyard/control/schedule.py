@@ -69,7 +69,7 @@ def is_over(memory: Memory, standing: Standing) -> bool:
     if not standing.is_tried:
         return True
     will_run = standing.unit.is_automated and memory.applied != standing.unit.fingerprint and memory.retry_at
-    return not standing.changes and standing.health == "healthy" and not will_run and not standing.orphans
+    return standing.is_at_rest and not will_run and not standing.orphans
 
 
 def is_held_back(memory: Memory, standing: Standing, now: float) -> bool:
@@ -192,5 +192,5 @@ def outcomes(work: Work, standings: Mapping[str, Standing], error: str | None) -
         return {
             name: "The run succeeded, and the target still differs." if is_left_undone(name) else None for name in same
         }
-    unwell = {name for name, it in same.items() if it.changes or it.health != "healthy" or is_left_undone(name)}
+    unwell = {name for name, it in same.items() if not it.is_at_rest or is_left_undone(name)}
     return {name: error if name in unwell or not unwell else None for name in same}

@@ -46,6 +46,12 @@ class Standing:
         )
 
     @property
+    def is_at_rest(self) -> bool:
+        """Whether a run would find nothing to change, wait for or fail on."""
+        is_settled = all(service.state in ("healthy", "stopped") for service in self.services)
+        return self.is_known and is_settled and not self.changes
+
+    @property
     def is_only_drift(self) -> bool:
         return bool(self.changes) and all(change.name in self.drifted for change in self.changes)
 

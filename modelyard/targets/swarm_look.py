@@ -67,6 +67,10 @@ class SwarmLook(Look):
             "failed" if verdict.state == "stuck" or verdict.state == "held" else verdict.state,
             "; ".join(filter(None, details)),
         )
+        if health.state == "healthy" and rollout.may_have_been_stopped(service, tasks):
+            start = f"To start it, run `docker service update --force {name}`"
+            one_shot = "If it is meant to end, give it `mode: replicated-job`"
+            health = Health(name, "stopped", f"its task ran, and then exited with 0. {start}. {one_shot}")
         if name in self._declared_to_run and dig(service, "Spec.Mode.Replicated.Replicas") == 0:
             health = scaled_to_zero(name)
         return Running(labels_of(service).get(NAMESPACE, name), health, rollout.is_unproven(service, tasks))

@@ -1,10 +1,14 @@
 """What `status`, `up` and the control plane say about services that are not simply running."""
 
+from modelyard.providers import sightings
+from modelyard.providers.engine import connect
 from tests.live.harness import PATIENT, container, docker, edit, idle_service, tasks, until
 from tests.live.server import serving
 from tests.live.test_faults import small_disk
 
 ON_FAILURE = {"restart_policy": {"condition": "on-failure"}}
+# Unlike the event of a stop, which a busy daemon forgets within seconds, a passed health check stays on record.
+CHECKED = {"test": "true", "interval": "1s"}
 
 
 def script(text, **settings):
@@ -25,7 +29,9 @@ def has_exited(service):
 
 def test_up_starts_what_was_stopped_and_leaves_what_has_finished(site):
     services = {
-        "worker": stoppable(),
+        "worker": stoppable(healthcheck=CHECKED),
+        "unchecked": stoppable(),
+        "quick": script("true", deploy=ON_FAILURE | {"update_config": PATIENT}),
         "migration": script("sleep 3", deploy=dict(ON_FAILURE)),
         "scaled": idle_service(),
         "off": idle_service(deploy={"replicas": 0}),
@@ -33,13 +39,24 @@ def test_up_starts_what_was_stopped_and_leaves_what_has_finished(site):
     app = site.add_application("app", {"services": services})
     site.up()
     worker, migration = f"{app}_worker", f"{app}_migration"
-    docker("stop", container(worker))
+    unchecked, engine = f"{app}_unchecked", connect()
+    docker("stop", container(worker), container(unchecked))
+    until(lambda: has_exited(unchecked))
+    (explained,) = sightings.with_exit_causes(engine, engine.get("/tasks", service=unchecked))
+    assert explained["Status"]["WasService"]
     edit(f"{app}_scaled", "--replicas=0")
     until(lambda: has_exited(worker) and has_exited(migration))
     migrations = tasks(migration)
 
     states = {name.removeprefix(f"{app}_"): row["state"] for name, row in statuses(site).items()}
-    assert states == {"worker": "failed", "migration": "healthy", "scaled": "stopped", "off": "healthy"}
+    assert states.pop("unchecked") in ("failed", "stopped")  # by whether the daemon still has the event
+    assert states == {
+        "worker": "failed",
+        "quick": "healthy",
+        "migration": "stopped",
+        "scaled": "stopped",
+        "off": "healthy",
+    }
     site.up()
 
     assert container(worker)
@@ -80,7 +97,8 @@ def test_the_server_blames_no_untried_fix_starts_what_was_stopped_and_loses_no_p
         return [(run["note"], run["commit"]) for run in reversed(runs) if run["action"] == "alert"]
 
     manual, auto = declare("1"), f"{site.name}-auto"
-    workers = site.add_application("workers", {"services": {"main": stoppable()}}, syncPolicy={"automated": True})
+    worker = stoppable(healthcheck=CHECKED)
+    workers = site.add_application("workers", {"services": {"main": worker}}, syncPolicy={"automated": True})
     site.up()
     at_rest = {"health": "healthy", "run": None, "requested": False}
     with small_disk(site.folder.parent / "server/data") as fill, serving(site, allowDeploy=True) as server:
