@@ -73,18 +73,22 @@ def is_serving(task: Json) -> bool:
 def stopped_tasks(service: Json, tasks: list[Json]) -> list[Json]:
     """Return the tasks that were meant to keep running, exited with 0, and will not be replaced by Swarm."""
     spec = from_engine(service["Spec"])
-    return [task for task in _current_slots(service, tasks, spec) if _is_stopped(task, spec)]
+    return [task for task in _current_slots(service, tasks, spec) if _is_stopped(task, spec, tasks)]
 
 
 def may_have_been_stopped(service: Json, tasks: list[Json]) -> bool:
-    """Say whether an `on-failure` task ran for long enough to count as a running service, and then exited with 0.
+    """Say whether a task that was taken for a running service has exited with 0.
 
     It may as well be a slow one-shot task, so this is reported and nothing is started.
     """
     spec = from_engine(service["Spec"])
-    if spec.is_job or _restart_condition(spec) != "on-failure":
+    if spec.is_job:
         return False
     completed = [task for task in _current_slots(service, tasks, spec) if task["Status"]["State"] == "complete"]
+    if any(_has_served(task, spec) for task in completed):
+        return True
+    if _restart_condition(spec) == "none":
+        return False
     return any(task["Status"].get("RanFor", _lifetime(task)) > _monitor_period(spec) for task in completed)
 
 
@@ -97,15 +101,32 @@ def _monitor_period(spec: ServiceSpec) -> timedelta:
     return timedelta(seconds=((spec.update and spec.update.monitor) or _DEFAULT_MONITOR) / SECOND)
 
 
-def _is_stopped(task: Json, spec: ServiceSpec) -> bool:
+def _is_stopped(task: Json, spec: ServiceSpec, tasks: list[Json]) -> bool:
     """Tell a stopped service from a one-shot task that has finished. Swarm calls both `complete`.
 
-    It takes a sign that the task was a service, because running a finished migration again could lose data.
-    `sightings.with_exit_causes` notes the signs that only the container shows.
+    Running a finished migration again could lose data. So without proof of a stop, only an `on-failure` task that
+    looks like a service counts, and only the first time that it completes under its spec.
     """
     if task["Status"]["State"] != "complete" or spec.is_job or _restart_condition(spec) == "any":
         return False
-    return bool(spec.ports or task["Status"].get("WasService") or _lifetime(task) > _LONGEST_ONE_SHOT)
+    if task["Status"].get("WasSignalled"):
+        return True
+    if _restart_condition(spec) == "none" or _has_completed_before(task, tasks):
+        return False
+    return _has_served(task, spec) or _lifetime(task) > _LONGEST_ONE_SHOT
+
+
+def _has_served(task: Json, spec: ServiceSpec) -> bool:
+    return bool(spec.ports or task["Status"].get("WasHealthy"))
+
+
+def _has_completed_before(task: Json, tasks: list[Json]) -> bool:
+    return any(
+        other["Status"]["State"] == "complete"
+        and other["Spec"]["ContainerSpec"] == task["Spec"]["ContainerSpec"]
+        and other["Spec"].get("ForceUpdate", 0) < task["Spec"].get("ForceUpdate", 0)
+        for other in tasks
+    )
 
 
 def time_to_prove(crashes: int, last_lifetime: timedelta) -> timedelta:
@@ -171,6 +192,12 @@ def judge(service: Json, tasks: list[Json], *, since: datetime, now: datetime, a
     if spec.is_global and not slots and not _is_held(service, tasks):
         return Verdict("stuck", "no node meets its placement, so it has no task. Check the constraints and the nodes")
 
+    for task in slots:
+        if _is_stopped(task, spec, tasks):
+            cause = f"its task has stopped, and restart condition {_restart_condition(spec)} leaves it so"
+            fix = "`pulumi up` or a sync starts it. If it is meant to end, give it `mode: replicated-job`"
+            return Verdict("failed", f"{cause}. {fix}", task)
+
     unready = [task for task in slots if not _is_up(task, spec, now - _monitor_period(spec))]
     done = len(slots) - len(unready)
     is_any_stopping = any(map(is_stopping, tasks))
@@ -233,7 +260,7 @@ def _task_in_each_slot(tasks: list[Json], spec: ServiceSpec) -> list[Json]:
 
 def _is_up(task: Json, spec: ServiceSpec, settled_before: datetime) -> bool:
     if task["Status"]["State"] == "complete":
-        return spec.is_job or (_restart_condition(spec) != "any" and not _is_stopped(task, spec))
+        return spec.is_job or _restart_condition(spec) != "any"
     return not spec.is_job and task["Status"]["State"] == "running" and _changed_at(task) <= settled_before
 
 
@@ -251,11 +278,6 @@ def _failure(
     since: datetime,
     attempts: int,
 ) -> Verdict | None:
-    for task in unready:
-        if _is_stopped(task, spec):
-            cause = f"its task has stopped, and restart condition {_restart_condition(spec)} leaves it so"
-            fix = "`pulumi up` or a sync starts it. If it is meant to end, give it `mode: replicated-job`"
-            return Verdict("failed", f"{cause}. {fix}", task)
     crashes = _crashes(spec, current, since)
     if update_state == "paused" and any(task["Status"]["State"] != "running" for task in unready):
         return Verdict("failed", "Swarm paused the update", _last_failure(current))

@@ -71,12 +71,17 @@ def _exit_cause(engine: Engine, container: str) -> Json:
     """Ask the daemon about a container that has exited. The answer is empty for one on another node."""
     try:
         state = engine.get(f"/containers/{container}/json")["State"]
-        was_healthy = any(probe["ExitCode"] == 0 for probe in dig(state, "Health.Log") or [])
-        was_service = state["ExitCode"] == 0 and (was_healthy or _was_signalled(engine, container))
+        was_signalled = state["ExitCode"] == 0 and _was_signalled(engine, container)
     except Refusal:
         return {}
+    was_healthy = any(probe["ExitCode"] == 0 for probe in dig(state, "Health.Log") or [])
     ran_for = datetime.fromisoformat(state["FinishedAt"]) - datetime.fromisoformat(state["StartedAt"])
-    return {"OOMKilled": state["OOMKilled"], "WasService": was_service, "RanFor": ran_for}
+    return {
+        "OOMKilled": state["OOMKilled"],
+        "WasSignalled": was_signalled,
+        "WasHealthy": was_healthy,
+        "RanFor": ran_for,
+    }
 
 
 def _was_signalled(engine: Engine, container: str) -> bool:

@@ -39,7 +39,7 @@ def test_a_stopped_service_is_told_from_a_finished_one_shot_task():
     port = {"Ports": [{"TargetPort": 80}]}
     assert judged(finished, template=ON_FAILURE).state == "healthy"
     stopped = [
-        judged(with_status(finished, WasService=True), template=ON_FAILURE),
+        judged(with_status(finished, WasHealthy=True), template=ON_FAILURE),
         judged(finished, template=ON_FAILURE, EndpointSpec=port),
         judged(finished | {"CreatedAt": ago(2 * 86400)}, template=ON_FAILURE),
     ]
@@ -47,6 +47,21 @@ def test_a_stopped_service_is_told_from_a_finished_one_shot_task():
         ("failed", "its task has stopped")
     }
     assert judged(finished, template=ON_FAILURE, EndpointSpec=port, Mode={"ReplicatedJob": {}}).state == "healthy"
+
+
+def test_without_proof_of_a_stop_a_task_is_started_once_under_on_failure_and_never_under_none():
+    def is_started(condition, restarts, **evidence):
+        templates = [
+            TEMPLATE | {"RestartPolicy": {"Condition": condition}, "ForceUpdate": n} for n in range(restarts + 1)
+        ]
+        tasks = [with_status(task("complete", 9, "shutdown", spec=template), **evidence) for template in templates]
+        service = {"Spec": {"TaskTemplate": templates[-1], "Mode": {"Replicated": {"Replicas": 1}}}}
+        assert rollout.stopped_tasks(service, tasks) or rollout.may_have_been_stopped(service, tasks)
+        return bool(rollout.stopped_tasks(service, tasks))
+
+    cases = [("on-failure", 0), ("on-failure", 1), ("none", 0)]
+    assert [is_started(*case, WasHealthy=True) for case in cases] == [True, False, False]
+    assert [is_started(*case, WasSignalled=True) for case in cases] == [True, True, True]
 
 
 def test_a_unit_with_a_stopped_service_is_not_blamed_for_the_error_of_another():

@@ -43,7 +43,7 @@ def test_up_starts_what_was_stopped_and_leaves_what_has_finished(site):
     docker("stop", container(worker), container(unchecked))
     until(lambda: has_exited(unchecked))
     (explained,) = sightings.with_exit_causes(engine, engine.get("/tasks", service=unchecked))
-    assert explained["Status"]["WasService"]
+    assert explained["Status"]["WasSignalled"]
     edit(f"{app}_scaled", "--replicas=0")
     until(lambda: has_exited(worker) and has_exited(migration))
     migrations = tasks(migration)
