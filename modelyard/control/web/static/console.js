@@ -2,14 +2,19 @@
 const toEnd = (root) => root.querySelectorAll(".log").forEach((log) => (log.scrollTop = log.scrollHeight));
 const shown = new Map();
 const NO_ANSWER = "The server does not answer.";
+const SUPERSEDED = "A new commit has changed this since you opened the page. Reload it, and read the diff before you sync.";
 let updatedAt = new Date();
 
-// Says why the page is out of date. With no reason, it takes that notice away.
+// Puts a notice into the element with this id. With no text, it takes the notice away.
+function showNotice(id, text) {
+  const holder = document.getElementById(id);
+  if (holder.textContent === text) return; // a screen reader announces every new notice
+  const notice = Object.assign(document.createElement("p"), { className: "notice", role: "alert", textContent: text });
+  holder.replaceChildren(...(text ? [notice] : []));
+}
+
 function showStale(reason) {
-  const notice = document.getElementById("stale");
-  const text = reason ? `This page is out of date since ${updatedAt.toLocaleTimeString()}. ${reason}` : "";
-  if (notice.textContent !== text) notice.textContent = text; // a screen reader announces every change
-  notice.hidden = !reason;
+  showNotice("stale", reason ? `This page is out of date since ${updatedAt.toLocaleTimeString()}. ${reason}` : "");
 }
 
 // Nothing may go on reading "healthy" when the server no longer says so.
@@ -28,7 +33,7 @@ async function refresh() {
   const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
   if (!response.ok) return forgetStates(fresh.getElementById("error")?.textContent ?? NO_ANSWER);
   const reviewed = document.getElementById("fingerprint");
-  if (reviewed) document.getElementById("superseded").hidden = fresh.getElementById("fingerprint")?.value === reviewed.value;
+  if (reviewed) showNotice("superseded", fresh.getElementById("fingerprint").value === reviewed.value ? "" : SUPERSEDED);
   let isHeld = false;
   for (const part of document.querySelectorAll("[data-live]")) {
     const html = fresh.getElementById(part.id)?.innerHTML;
