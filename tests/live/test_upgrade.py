@@ -5,6 +5,7 @@ The stack file here is one that the oldest release accepts. Do not bring it up t
 
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -57,8 +58,9 @@ class SwarmTarget:
         running = docker("ps", "--format={{.Image}}", f"--filter=name={self.stack}-control_server").split()
         return [reference.partition("@")[0] for reference in running] == [image]
 
-    def server_log(self):
-        return docker("service", "logs", "--raw", "--tail=60", f"{self.stack}-control_server")
+    def print_server_log(self):
+        subprocess.run(["docker", "service", "ps", "--no-trunc", f"{self.stack}-control_server"])
+        subprocess.run(["docker", "service", "logs", "--tail=60", f"{self.stack}-control_server"])
 
     def remove(self):
         if services := docker("service", "ls", "--quiet", f"--filter=name={self.stack}").split():
@@ -113,8 +115,9 @@ class KubernetesTarget:
         running = kubectl("get", "pods", "--namespace", self.stack, f"--selector=modelyard.app={self.server}", images)
         return [reference.partition("@")[0] for reference in running.split()] == [image]
 
-    def server_log(self):
-        return kubectl("logs", "--namespace", self.stack, f"--selector=modelyard.app={self.server}", "--tail=60")
+    def print_server_log(self):
+        subprocess.run(["kubectl", "get", "pods", "--namespace", self.stack])
+        subprocess.run(["kubectl", "logs", "--namespace", self.stack, f"deployment/{self.server}", "--tail=60"])
 
     def remove(self):
         if namespaces := [name for name in kubectl("get", "namespaces", "--output=name").split() if self.stack in name]:
@@ -132,10 +135,8 @@ def released_commit(request):
 def target(request, released_commit):
     target = request.param(f"from-{released_commit}")
     yield target
-    try:
-        print(target.server_log())
-    finally:
-        target.remove()
+    target.print_server_log()
+    target.remove()
 
 
 def test_an_upgrade_restarts_nothing_and_keeps_all_that_was_stored(released_commit, target, tmp_path, monkeypatch):
@@ -184,6 +185,8 @@ def test_an_upgrade_restarts_nothing_and_keeps_all_that_was_stored(released_comm
     assert (drift.returncode, drift.stdout.strip()) == (0, "No changes."), drift.stdout + drift.stderr
     assert target.instances([paused, automated]) == instances
     assert "Paris" in ask_model(team, "What is the capital of France?")
+    if isinstance(target, SwarmTarget):  # the first release kept this in clear
+        assert ENV_FILE_VALUE not in run("pulumi", "stack", "export", cwd=team.project)
 
     assert team.get(f"applications/{paused}")["paused"]
     assert_kept(revisions, read_revisions(team))
