@@ -38,9 +38,13 @@ class Takeover:
         if writer.is_leaving:
             is_overdue = waited > _TO_BE_TOLD + writer.time_to_stop
             return f"{cause}. Run this again once that has stopped." if is_overdue else None
-        if writer.service in self.changing and waited < _TO_BE_TOLD:
+        if writer.service not in self.changing:
+            fix = "Sync that service's application first, with `--prune` if Git no longer has the service"
+        elif waited < _TO_BE_TOLD:
             return None
-        return (
-            f"{cause}, and two writers can ruin its data. Remove or deploy that service first: "
-            "run `pulumi up` again without --target or, under a control plane, sync its application with `--prune`."
-        )
+        else:
+            fix = (
+                "Run `pulumi up` again, without --target. If that service is in a later wave, or the two swap volumes, "
+                "take the volume from it in a commit of its own first"
+            )
+        return f"{cause}, and two writers can ruin its data. {fix}."

@@ -2,7 +2,7 @@
 
 from modelyard.plain import Json
 from modelyard.providers.base import labels_of
-from modelyard.providers.engine import Refusal
+from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.rules import LABEL_PREFIX
 
 PROTECT = f"{LABEL_PREFIX}protect"
@@ -10,6 +10,12 @@ PROTECT = f"{LABEL_PREFIX}protect"
 
 def is_protected(service: Json) -> bool:
     return PROTECT in labels_of(service)
+
+
+def protect(engine: Engine, service: Json) -> None:
+    """Adds the label to a service that lacks it, and changes nothing else."""
+    if not is_protected(service):
+        engine.update("services", service, service["Spec"] | {"Labels": labels_of(service) | {PROTECT: "true"}})
 
 
 def refusal(name: str) -> Refusal:

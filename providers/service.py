@@ -74,6 +74,10 @@ class ServiceProvider(SwarmProvider):
         if state.get("choosesOrder") and update.overlap_lingers(engine, live):
             inputs["stillStartsFirst"] = True  # no program declares this, so it shows as drift, and `write` ends it
         inputs["protect"] = protection.is_protected(live) or None
+        if spec.is_job and "secretParts" in state:  # its labels may be behind, as a write would run it again
+            inputs["secretParts"] = state["secretParts"]
+        if spec.is_job:
+            inputs["protect"] = state.get("protect")
         if "stillStartsFirst" in inputs or _was_edited(live, spec, state):
             outputs["edited"] = wrap_rpc_secret(_fingerprint(spec, inputs))
         return dynamic.ReadResult(state["name"], outputs, inputs)
@@ -87,7 +91,7 @@ def _was_edited(live: Json, spec: ServiceSpec, state: Json) -> bool:
     written = record_in(live["Spec"]).digest
     # Swarm's own rollback forgets the previous spec, and one by hand keeps it.
     is_rolled_back = (dig(live, "UpdateStatus.State") or "").startswith("rollback") and "PreviousSpec" in live
-    has_lost_protection = bool(state.get("protect")) and not protection.is_protected(live)
+    has_lost_protection = bool(state.get("protect")) and not spec.is_job and not protection.is_protected(live)
     return digest_of(spec) != written or (is_rolled_back and state.get("tried") != written) or has_lost_protection
 
 
@@ -118,6 +122,9 @@ def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
     if wanted.get("choosesOrder") and change.cost is Cost.FREE:
         update.end_overlap(engine, wanted["name"])
         change = update.plan(engine, wanted)
+    elif wanted.get("protect") and change.live and _can_be_protected_first(change):
+        protection.protect(engine, change.live)
+        change = update.plan(engine, wanted)
     live = change.live
     if not live or _is_worth_sending(engine, change, live, wanted, state):
         update.send(engine, change, images.auth_header(engine, wanted["image"], wanted.get("login")))
@@ -125,6 +132,12 @@ def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
             _sweep_after(engine, live, wanted["swarm"]["owner"])
         live = engine.find("services", wanted["name"])
     return {"engineId": dig(live, "ID"), "tried": record_in(change.spec).digest}
+
+
+def _can_be_protected_first(change: update.Change) -> bool:
+    """Says whether `protect` needs a write of its own, so that Swarm's rollback of this change would keep it."""
+    is_updating = dig(change.live, "UpdateStatus.State") in ("updating", "paused", "rollback_started")
+    return change.cost in (Cost.OFFLINE, Cost.ROLLING) and not is_updating
 
 
 def _is_worth_sending(engine: Engine, change: update.Change, live: Json, wanted: Json, state: Json) -> bool:

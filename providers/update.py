@@ -84,8 +84,8 @@ def _spec_to_run(engine: Engine, inputs: Json, before: ServiceSpec | None) -> Se
         image = last.pinned
     elif before and is_adoption and images.familiar(wanted.image) in (before.image, before.image.partition("@")[0]):
         image = before.image
-    elif wanted.image in earlier_pins and not inputs.get("resolveImage"):
-        image = images.pin(engine, earlier_pins[wanted.image], inputs.get("login"))
+    elif not inputs.get("resolveImage") and _still_exists(engine, earlier_pins.get(wanted.image), inputs):
+        image = earlier_pins[wanted.image]
     elif inputs.get("resolveImage") == "never":
         image = images.familiar(wanted.image)
     else:
@@ -101,7 +101,18 @@ def _spec_to_run(engine: Engine, inputs: Json, before: ServiceSpec | None) -> Se
         labels |= pins.as_labels(earlier_pins, last, wanted.image)
     if inputs.get("protect"):
         labels[PROTECT] = "true"
+    if before and wanted.is_job and (last.digest, last.key) == (record.digest, record.key):
+        # Any write runs a job again, so a change of our own labels waits for a change of the job.
+        labels = wanted.labels | {name: text for name, text in before.labels.items() if name.startswith(LABEL_PREFIX)}
     return (as_it_runs if lacks_void else spec).model_copy(update={"labels": labels})
+
+
+def _still_exists(engine: Engine, pinned: str | None, inputs: Json) -> bool:
+    """Says whether the registry or the daemon still has an image. A registry may collect one that has lost its tag."""
+    try:
+        return pinned is not None and bool(images.pin(engine, pinned, inputs.get("login")))
+    except Refusal:
+        return False
 
 
 def _check_room(engine: Engine, wanted: ServiceSpec, live: Json | None) -> None:

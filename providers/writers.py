@@ -50,7 +50,8 @@ def _is_written(kind: str, source: str | None, is_read_only: bool) -> bool:
 
 
 def _is_alive(task: Json) -> bool:
-    return task["DesiredState"] in ("ready", "running") or rollout.is_stopping(task)
+    is_wanted = task["DesiredState"] in ("ready", "running", "complete")  # the last is that of a job's task
+    return (is_wanted and not rollout.has_ended(task)) or rollout.is_stopping(task)
 
 
 def _time_to_stop(task: Json) -> float:
@@ -67,12 +68,6 @@ def earlier_writers(engine: Engine, owner: str, declared: Mapping[str, Collectio
     services = {service["ID"]: service for service in engine.get("/services")}
     writers = []
     for task in tasks:
-        if task["Status"]["State"] in (
-            "complete",
-            "failed",
-            "rejected",
-        ):  # a job's task stays desired once it has ended
-            continue
         service = services.get(task.get("ServiceID"))
         for volume in sorted(_volumes_in(task["Spec"]) & declared.keys()):
             if not service:

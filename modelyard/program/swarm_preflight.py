@@ -100,8 +100,11 @@ class Target:
         services = {name: service for name, service in plan.models.services.items() if name not in refused}
         models = replace(plan.models, services=services, kept=plan.models.kept | refused)
         running = refused & self.ours.keys()
-        edge = plan.edge.held() if plan.edge and running and plan.edge.name in run.with_models else plan.edge
-        return replace(plan, models=models, edge=edge, kept={**plan.kept, **dict.fromkeys(running, models.name)})
+        edge, kept = plan.edge, {**plan.kept, **dict.fromkeys(running, models.name)}
+        if edge and running and edge.name in run.with_models:
+            kept |= dict.fromkeys(edge.services, edge.name)
+            edge = edge.held()
+        return replace(plan, models=models, edge=edge, kept=kept)
 
     def takeovers(self, stack: Stack, whole_plan: Plan[Release], plan: Plan[Release]) -> dict[str, Takeover]:
         """Finds the applications' services that start on a volume which another service has been writing to.

@@ -64,6 +64,29 @@ def test_protect_restarts_nothing_and_outlives_the_state(site):
     assert site.objects("service") == []
 
 
+def test_protect_holds_when_the_change_that_brought_it_is_rolled_back(site):
+    model = site.add_model("chat")
+    site.up()
+    site.stack["models"]["chat"] |= {"protect": True, "args": ["--crash"]}
+    assert "Swarm rolled the update back" in site.failure()
+
+    lose_the_state(site)
+    site.stack["models"] = {}
+    assert f"{model} is protected" in site.failure()
+
+
+def test_a_job_is_not_run_again_for_what_modelyard_notes_about_it(program):
+    job = {"image": BUSYBOX, "command": ["true"], "mode": "replicated-job", "restart": {"condition": "none"}}
+    program.declare(job | {"env": {"HOST": "db"}}).up()
+    before = tasks(program.web)
+
+    program.declare(job | {"env": {"HOST": {"$secret": "db"}}}).up()  # as an upgrade does to an env file's values
+    assert (tasks(program.web), program.changes()) == (before, {})
+
+    program.declare(job | {"env": {"HOST": {"$secret": "other"}}}).up()
+    assert tasks(program.web) - before
+
+
 def test_a_targeted_run_writes_nothing_else(site):
     def compose(version, **others):
         return {"services": {"web": idle_service(environment={"VERSION": version})}} | others
