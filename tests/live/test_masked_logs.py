@@ -68,6 +68,9 @@ def test_logs_stay_masked_through_a_rotation_a_restart_and_a_broken_commit(site)
         assert "older-" not in place
         assert "newer-" not in place
 
+    asked_for = site.modelyard("logs", f"{shop}_worker", "--unmasked")
+    assert asked_for == f"{shop}_worker | has older-token\n{shop}_worker | has [secret]\n"
+
 
 def test_a_value_that_becomes_secret_leaves_the_state_with_no_restart(site):
     """The same happens to a value that an earlier release took for public."""
