@@ -12,7 +12,7 @@ from pulumi.dynamic.dynamic import serialize_provider
 from modelyard import project
 from modelyard.catalog import lookup
 from modelyard.catalog.schema import hash_of
-from modelyard.kube import identity
+from modelyard.kube import audit, hand_over, identity
 from modelyard.manifests.objects import pod_templates
 from modelyard.plan import document
 from modelyard.providers import content, drain, network, ownership, record, roster, rules, service
@@ -82,6 +82,8 @@ def test_a_model_gets_90_minutes_and_its_timeout_is_no_part_of_its_task(tmp_path
 
 def test_the_providers_are_stored_by_these_names_and_with_no_state():
     providers = {
+        "kube.audit.AuditProvider": audit.AuditProvider,
+        "kube.hand_over.HandOverProvider": hand_over.HandOverProvider,
         "kube.identity.ClusterProvider": identity.ClusterProvider,
         "providers.service.ServiceProvider": service.ServiceProvider,
         "providers.content.SecretProvider": content.SecretProvider,

@@ -14,11 +14,10 @@ from modelyard.kube.client import Forbidden, Objects
 from modelyard.kube.compare import Comparison
 from modelyard.manifests import inspection
 from modelyard.manifests.bundle import WEIGHTS, Bundle, Server
-from modelyard.manifests.objects import annotation, key_of
+from modelyard.manifests.objects import Key, annotation, key_of
 from modelyard.plain import Json, dig
 from modelyard.plan.document import Document
-from modelyard.providers import outcomes
-from modelyard.providers.base import is_switched_on
+from modelyard.providers import outcomes, scope
 from modelyard.stackfile.site import Site
 
 
@@ -38,23 +37,34 @@ class Inference(ReleaseComponent):
         self._site, self._plans, self._dropped, self._room = site, plans, dropped, room
         self._spare_room = asyncio.Lock()
 
-    async def begin(self) -> None:
-        """Returns once the rest of the stack may be declared. A model that is not ready keeps what it has."""
+    async def begin(self) -> str | None:
+        """Start the rollouts, and return once the rest of the stack may be declared.
+
+        A model that is not ready keeps what it has. Returns why the models that make way for each other were held back.
+        """
         servers = [it for it in self.bundle.servers.values() if it.workload in self.session.compared]
         if problem := await self.in_steps(item for item in self.bundle.items if item.step == (0,)):
             raise ModelyardError(problem)
-        found = {it.workload: self.session.compared[it.workload] for it in servers}
-        growth = {key: capacity.needs(it.after) - capacity.needs(it.live) for key, it in found.items()}
-        shrinks = any(capacity.needs(it.live) - capacity.needs(it.after) for it in found.values())
+        compared = [self.session.compared[server.workload] for server in servers]
+        targeted = [found for found in compared if self.is_targeted(found.item)]
         # Where one model makes way for another, nothing may stop until all of them are ready.
-        is_handover = bool(self._dropped) or shrinks
-        if is_handover and any(problems := await asyncio.gather(*map(self._prepare, servers))):
-            raise ModelyardError("\n".join([*filter(None, problems), "Nothing was stopped or removed."]))
+        involved = _making_way(targeted, is_one_dropped=bool(self._dropped))
+        together = [server for server in servers if server.workload in involved]
+        problems = [*filter(None, await asyncio.gather(*map(self._prepare, together)))]
+        refusal = "\n".join([*problems, "Nothing was stopped or removed."]) if problems else None
+        if refusal and not scope.current():
+            raise ModelyardError(refusal)
+        if refusal:
+            servers = [server for server in servers if server not in together]
+            self._dropped = []
+        growth = {found.item.key: _growth(found) for found in targeted}
         promised = sum(growth.values(), Counter[str]())
-        self._rollouts = [
-            asyncio.create_task(self._roll_out(it, promised - growth[it.workload], is_prepared=is_handover))
-            for it in servers
-        ]
+        self._rollouts = []
+        for server in servers:
+            to_others = promised - growth.get(server.workload, Counter())
+            rollout = self._roll_out(server, to_others, is_prepared=server in together)
+            self._rollouts.append(asyncio.create_task(rollout))
+        return refusal
 
     async def deploy(self) -> str | None:
         if any(problems := await asyncio.gather(*self._rollouts)):
@@ -76,8 +86,8 @@ class Inference(ReleaseComponent):
         """Gets its image and weights onto every node that could take it, while the old server still runs."""
         found = self.session.compared[server.workload]
         is_up = bool(dig(found.live, "status.readyReplicas") or dig(found.live, "status.phase") == "Applied")
-        is_held_back = found.was_rolled_back and not is_switched_on("MODELYARD_RETRY")
-        if pulumi.runtime.is_dry_run() or is_held_back or (is_up and not found.restarts):
+        is_left_alone = found.is_held_back or not self.is_targeted(found.item)
+        if pulumi.runtime.is_dry_run() or is_left_alone or (is_up and not found.restarts):
             return None
         hosts = [key_of(node).name for node in self._room.hosts(server, self._site.gpu.resource)]
         work = [("image", server.image_job, hosts)]
@@ -108,7 +118,7 @@ class Inference(ReleaseComponent):
 
     async def written(self, found: Comparison) -> None:
         """Pulumi deletes last, so a new model would wait for ever for its predecessor's card."""
-        if capacity.needs(found.after) - capacity.needs(found.live) or not dig(found.live, "status.readyReplicas"):
+        if _needs_room(found):
             for live in self._dropped:
                 await asyncio.to_thread(self.cluster.remove, live)
 
@@ -116,3 +126,28 @@ class Inference(ReleaseComponent):
         super().proved(found, live)
         if plan := self._plans.get(found.item.key.name):
             records.record(self.cluster, live, plan.as_json())
+
+
+def _growth(found: Comparison) -> Counter[str]:
+    return capacity.needs(found.after) - capacity.needs(found.live)
+
+
+def _shrinkage(found: Comparison) -> Counter[str]:
+    return capacity.needs(found.live) - capacity.needs(found.after)
+
+
+def _needs_room(found: Comparison) -> bool:
+    return bool(_growth(found)) or not dig(found.live, "status.readyReplicas")
+
+
+def _making_way(models: list[Comparison], *, is_one_dropped: bool) -> set[Key]:
+    """Return the models that give up or take over another's GPUs or memory. A manual run holds all of them together."""
+    freed = {resource for found in models for resource in _shrinkage(found)}
+    if not scope.current():
+        return {found.item.key for found in models if is_one_dropped or freed}
+    passed_on = freed & {resource for found in models for resource in _growth(found)}
+    return {
+        found.item.key
+        for found in models
+        if passed_on & {*_growth(found), *_shrinkage(found)} or (is_one_dropped and _needs_room(found))
+    }

@@ -8,11 +8,11 @@ import pulumi
 
 from modelyard.components.kubernetes.session import Session
 from modelyard.errors import ModelyardError
-from modelyard.kube import readiness, records, waiting
+from modelyard.kube import capacity, readiness, records, waiting
 from modelyard.kube.client import Refused
 from modelyard.kube.compare import Comparison, compare, with_spec_of
 from modelyard.manifests.bundle import DIGEST, Bundle, Item
-from modelyard.manifests.objects import annotation, condition, is_workload
+from modelyard.manifests.objects import annotation, condition, is_workload, key_of
 from modelyard.plain import Json
 from modelyard.providers import outcomes, scope
 from modelyard.providers.base import is_switched_on
@@ -55,7 +55,11 @@ class ReleaseComponent(pulumi.ComponentResource):
         return problem and f"{found.item.key}: {problem}"
 
     async def _put(self, found: Comparison) -> str | None:
-        if found.was_rolled_back and not is_switched_on("MODELYARD_RETRY"):
+        if not self.is_targeted(found.item):
+            if found.live or not found.item.is_patch:
+                self._declare(found)  # Pulumi keeps what it has in state
+            return None
+        if self.is_held_back(found):
             if not pulumi.runtime.is_dry_run():
                 return _not_again()
             pulumi.warn(f"{found.item.key}: {_not_again()}", self)
@@ -66,12 +70,23 @@ class ReleaseComponent(pulumi.ComponentResource):
             found = await self._once_possible(found)
         if problem := found.lacks or (found.change and found.refusal):
             return f"{problem}."
+        await self.before_writing(found)
         await asyncio.to_thread(self._make_way, found)
         resource = self._declare(found)
         self.session.changes += filter(None, [found.change])
         if not await resource.id.future() or not self._waits or not readiness.is_awaited(found.item):
             return None  # --target leaves some without an id
         return await self._follow(found, resource)
+
+    def is_targeted(self, item: Item) -> bool:
+        """Say whether this run may write an object of the step that it has come to."""
+        return self.session.write_scope.includes(self.bundle.name, item, self._dependencies())
+
+    def _dependencies(self) -> set[str]:
+        return {urn for resource in self.last for urn in self.session.declared.get(resource, ())}
+
+    def is_held_back(self, found: Comparison) -> bool:
+        return found.is_held_back
 
     def _make_way(self, found: Comparison) -> None:
         """What Pulumi cannot do by merging."""
@@ -83,6 +98,8 @@ class ReleaseComponent(pulumi.ComponentResource):
 
     def _declare(self, found: Comparison) -> pulumi.CustomResource:
         self._declared.append(resource := self.session.declare(found, self, self.last))
+        lineage = self.session.write_scope.lineage(self.bundle.name, found.item, self._dependencies())
+        self.session.declared[resource] = lineage
         return resource
 
     def _foresee(self, found: Comparison, resource: pulumi.Resource) -> None:
@@ -130,6 +147,7 @@ class ReleaseComponent(pulumi.ComponentResource):
                 await asyncio.to_thread(self.proved, found, live)
             return None
         problem = await asyncio.to_thread(waiting.explained, cluster, verdict)
+        problem += await asyncio.to_thread(self._who_holds_its_gpus, verdict)
         if _is_a_failed_job(live):
             return f"{problem}\n  {scope.how_to_retry()}."
         if (
@@ -139,12 +157,24 @@ class ReleaseComponent(pulumi.ComponentResource):
             or records.is_proven(live)
         ):
             return problem
+        await self.before_rolling_back(found)
         await asyncio.to_thread(records.roll_back, cluster, live, good)
+        if item.may_surge:
+            await asyncio.to_thread(records.end_surge, cluster, live)
         if not scope.current():  # the control plane sees it come back, and has an alert to send now
             pulumi.warn(outcomes.redacted(f"{verdict.reason}. Going back to the last good version."), resource)
             if (back := await self._settled(item, resource)).state != "healthy":
                 problem += f"\n  The last good version is not back either: {back.reason}."
         return f"{_not_again()}\n  cause: {problem}"
+
+    def _who_holds_its_gpus(self, verdict: Verdict) -> str:
+        """Return a line for each kind of device that an unscheduled pod asks for and that other pods hold."""
+        pod = verdict.task
+        if not pod or pod["spec"].get("nodeName"):
+            return ""
+        room = capacity.Room.of(self.cluster, self.session.namespace, [key_of(pod).namespace])
+        holders = {kind: room.holders(kind, []) for kind in capacity.requests(pod) if "/" in kind}
+        return "".join(f"\n  {kind} is held by {', '.join(pods[:10])}." for kind, pods in holders.items() if pods)
 
     async def _settled(self, item: Item, resource: pulumi.Resource) -> Verdict:
         def look() -> Verdict:
@@ -155,10 +185,18 @@ class ReleaseComponent(pulumi.ComponentResource):
 
         return await waiting.until_settled(self.cluster, look, item, self.reporter(resource))
 
+    async def before_writing(self, found: Comparison) -> None:
+        """Comes once nothing else stands in the way of an object's write."""
+
     async def written(self, found: Comparison) -> None:
         """Comes between an object's write and the wait for it."""
 
+    async def before_rolling_back(self, found: Comparison) -> None:
+        """Comes between a workload's failure and the write of its last good version."""
+
     def proved(self, found: Comparison, live: Json) -> None:
+        if found.item.may_surge:
+            records.end_surge(self.cluster, live)
         records.note_good(self.cluster, live, found.to_send)
 
 
@@ -172,10 +210,6 @@ def _not_again() -> str:
 
 class Edge(ReleaseComponent):
     """Traefik and the gate. It does not wait for the models, so it answers with 503 while they load."""
-
-
-class Application(ReleaseComponent):
-    """A user's own manifests, Kustomize folder or Helm chart."""
 
 
 class GpuCluster(ReleaseComponent):

@@ -9,10 +9,12 @@ from modelyard.kube import PLUGIN_VERSION, identity
 from modelyard.kube.client import MANAGER, Cluster
 from modelyard.kube.compare import Comparison
 from modelyard.kube.resources import NAME, type_of
-from modelyard.manifests.bundle import PROTECT, is_retained
+from modelyard.kube.write_scope import WriteScope
+from modelyard.manifests.bundle import PROTECT, is_retained, target_of
 from modelyard.manifests.changes import secret_keys
 from modelyard.manifests.objects import Key, annotation, manifest
 from modelyard.plain import dig, merged
+from modelyard.project import StackFile
 from modelyard.providers import scope
 from modelyard.report import Change
 
@@ -25,12 +27,15 @@ _SETTINGS = {
 
 
 class Session:
-    def __init__(self, cluster: Cluster, context: str | None) -> None:
+    def __init__(self, cluster: Cluster, file: StackFile) -> None:
+        context, self.namespace = target_of(file).context, target_of(file).namespace
         self.cluster, self.compared, self.changes = cluster, dict[Key, Comparison](), list[Change]()
-        self.guard = identity.Cluster(NAME, context)
+        self.guard = identity.Cluster(NAME, file)
         opts = pulumi.ResourceOptions(depends_on=[self.guard], version=PLUGIN_VERSION)
         self.provider = pulumi.ProviderResource("kubernetes", NAME, _SETTINGS | {"context": context}, opts)
         self.foundation: list[pulumi.Resource] = []  # which is removed after all else
+        self.write_scope = WriteScope(file.names)
+        self.declared: dict[pulumi.Resource, frozenset[str]] = {}  # each object, with its lineage
         self._namespaces: dict[str, asyncio.Task[None]] = {}
 
     async def ensure_namespace(self, name: str) -> None:

@@ -43,11 +43,16 @@ class Room:
     nodes: Objects | None
     pods: Objects | None
     quotas: Objects
+    known_pods: Objects  # all of them, or else those in the stack's namespaces
 
     @classmethod
-    def of(cls, cluster: Cluster, namespace: str) -> Self:
+    def of(cls, cluster: Cluster, namespace: str, other_namespaces: Collection[str] = ()) -> Self:
         quotas = cluster.visible("v1", "ResourceQuota", namespace) or []
-        return cls(namespace, cluster.visible("v1", "Node"), cluster.visible("v1", "Pod", fields=_ACTIVE), quotas)
+        pods = known_pods = cluster.visible("v1", "Pod", fields=_ACTIVE)
+        if known_pods is None:
+            namespaces = sorted({namespace, *other_namespaces})
+            known_pods = [pod for name in namespaces for pod in cluster.visible("v1", "Pod", name, "", _ACTIVE) or []]
+        return cls(namespace, cluster.visible("v1", "Node"), pods, quotas, known_pods)
 
     def hosts(self, server: Server, resource: str) -> Objects:
         suited = [node for node in self.nodes or [] if placement.admits(node, server.image_job["spec"])]
@@ -55,17 +60,19 @@ class Room:
 
     def pods_of(self, services: Collection[str]) -> Objects:
         return [
-            pod for pod in self.pods or [] if key_of(pod).namespace == self.namespace and label(pod, APP) in services
+            pod for pod in self.known_pods if key_of(pod).namespace == self.namespace and label(pod, APP) in services
         ]
 
     def free(self, node: Json, leaving: Objects) -> Counter[str]:
         staying = [
-            pod for pod in self.pods or [] if pod["spec"].get("nodeName") == key_of(node).name and pod not in leaving
+            pod for pod in self.known_pods if pod["spec"].get("nodeName") == key_of(node).name and pod not in leaving
         ]
         return amounts(dig(node, "status.allocatable")) - sum(map(requests, staying), Counter[str]())
 
-    def obstacle(self, server: Server, resource: str, leaving: Collection[str]) -> str | None:
-        """Why it could never start, even once the models in `leaving` have stopped."""
+    def obstacle(
+        self, server: Server, resource: str, leaving: Collection[str], ahead: Collection[Server] = ()
+    ) -> str | None:
+        """Say why it could never start, once the models in `leaving` have stopped and those `ahead` have started."""
         if self.nodes is None:
             return None
         if len(hosts := self.hosts(server, resource)) < server.nodes:
@@ -73,19 +80,26 @@ class Room:
             nodes = "no node" if server.nodes == 1 else f"no {server.nodes} nodes"
             fix = "Check site.gpu and its `placement`"
             return f"{nodes} can give it {server.gpus} {resource}. {fix}. The cluster has:{listed}"
-        gone = self.pods_of(leaving)
-        if sum(self.free(node, gone)[resource] >= server.gpus for node in hosts) < server.nodes:
-            holders = sorted(
-                {key_of(pod).path for pod in self.pods or [] if pod not in gone and requests(pod)[resource]}
-            )
+        gone = [*self.pods_of(leaving), *filter(of_pods.is_stopping, self.known_pods)]
+        free = [self.free(node, gone)[resource] for node in hosts]
+        # A model that could run on another node does not count, since the scheduler may put it there.
+        rivals = [other for other in ahead if other.gpus and all(node in hosts for node in self.hosts(other, resource))]
+        wanted = sum(model.gpus * model.nodes for model in [server, *rivals])
+        if sum(count >= server.gpus for count in free) < server.nodes or (server.gpus and sum(free) < wanted):
+            holders = sorted([*self.holders(resource, gone), *(other.workload.path for other in rivals)])
             held = f"they are held by {', '.join(holders[:10])}"
             return f"it needs {server.gpus} {resource}, and {held}. Free some, or add a node."
         return None
 
+    def holders(self, resource: str, gone: Objects) -> list[str]:
+        """Return the pods that have some of the resource on a node, other than those that are `gone`."""
+        placed = [pod for pod in self.known_pods if pod["spec"].get("nodeName") and pod not in gone]
+        return sorted(key_of(pod).path for pod in placed if requests(pod)[resource])
+
     def has_spare(self, server: Server, workload: Json, resource: str, promised: Counter[str]) -> bool:
         """A pod that is still loading gives its place to the next. Slices of one card would share its memory."""
         own, wanted = self.pods_of([server.workload.name]), needs(workload)
-        if not any(map(of_pods.is_ready, own)) or not wanted:
+        if self.pods is None or not any(map(of_pods.is_ready, own)) or not wanted:
             return False
         loading = [pod for pod in own if not of_pods.is_ready(pod)]
         freed = sum(map(requests, loading), Counter[str]())

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
@@ -109,12 +109,23 @@ class Cluster:
     def served(self, api_version: str, kind: str) -> Json | None:
         """What is not served is asked for again, as its CRD may be on its way."""
         if f"{api_version} {kind}" not in self._served:
-            try:
-                listed = self.send("GET", _root(api_version))["resources"]
-            except Absent:
-                return None
-            self._served |= {f"{api_version} {it['kind']}": it for it in listed if "/" not in it["name"]}
+            self.kinds_at(api_version)
         return self._served.get(f"{api_version} {kind}")
+
+    def api_versions(self) -> Sequence[str]:
+        """Return every version that the cluster serves, with each group's preferred one first."""
+        groups = self.send("GET", "/apis")["groups"]
+        return ["v1", *(version["groupVersion"] for group in groups for version in group["versions"])]
+
+    def kinds_at(self, api_version: str) -> Objects:
+        """Return the cluster's description of each kind that it serves at this version."""
+        try:
+            listed = self.send("GET", _root(api_version))["resources"] or []
+        except Absent:
+            return []
+        kinds = [resource for resource in listed if "/" not in resource["name"]]
+        self._served |= {f"{api_version} {resource['kind']}": resource for resource in kinds}
+        return kinds
 
     def path(self, api_version: str, kind: str, namespace: str = "", name: str = "") -> str:
         if not (resource := self.served(api_version, kind)):
@@ -170,9 +181,10 @@ class Cluster:
             "PATCH", self.path_of(item), changes, "application/merge-patch+json", fieldManager=f"{MANAGER}-record"
         )
 
-    def remove(self, item: Json) -> None:
+    def remove(self, item: Json, *, outlives_its_pods: bool = False) -> None:
+        policy = "Foreground" if outlives_its_pods else "Background"
         with suppress(Absent):
-            self.send("DELETE", self.path_of(item), propagationPolicy="Background")
+            self.send("DELETE", self.path_of(item), propagationPolicy=policy)
 
 
 def _root(api_version: str) -> str:

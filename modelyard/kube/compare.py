@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from modelyard.differences import SECRET, Difference
+from modelyard.kube import health, records
 from modelyard.kube.client import MANAGER, Absent, Cluster, Forbidden, Refused
 from modelyard.kube.hands import has_been_touched, without_additions
 from modelyard.manifests import changes
@@ -16,6 +17,7 @@ from modelyard.manifests.objects import HOLD_DATA, Key, annotation, marked
 from modelyard.manifests.parts import SURGE
 from modelyard.plain import Json, dig, filled, merged
 from modelyard.providers.cost import Cost
+from modelyard.providers.scope import is_switched_on
 from modelyard.report import Change
 
 _RESTARTED = "kubectl.kubernetes.io/restartedAt"
@@ -52,6 +54,11 @@ class Comparison:
         return bool(failed) and not self.was_sent and failed == annotation(self.item.manifest, DIGEST)
 
     @property
+    def is_held_back(self) -> bool:
+        """Whether this run leaves it as it is, because this version was rolled back before."""
+        return self.was_rolled_back and not is_switched_on("MODELYARD_RETRY")
+
+    @property
     def restarts(self) -> bool:
         return bool(self.change and self.change.cost and self.change.cost.restarts)
 
@@ -86,13 +93,22 @@ def _without_what_was_typed(field: Difference) -> Difference:
 
 
 def _carrying(item: Item, live: Json | None, chosen: Json | None) -> Json:
-    """Neither the strategy of the last update nor `kubectl rollout restart` is drift."""
+    """Neither the strategy of an update that is under way nor `kubectl rollout restart` is drift."""
     content = marked(item.manifest, annotations=_FOR_PULUMI)
     if item.may_surge and dig(chosen, "spec.strategy") == SURGE:
         content = merged(content, {"spec": {"strategy": SURGE}})
     if item.key.group == "apps" and (time := annotation(dig(live, "spec.template"), _RESTARTED)):
         content = merged(content, {"spec": {"template": {"metadata": {"annotations": {_RESTARTED: time}}}}})
     return content
+
+
+def _as_declared(cluster: Cluster, item: Item, live: Json | None) -> Json:
+    """Return what to try on the cluster. A surge that has outlasted its update is not carried over."""
+    if not live or not item.may_surge or dig(live, "spec.strategy") != SURGE:
+        return _carrying(item, live, None)
+    # A restart that has found room is left to finish, since a change of strategy would stop the pod that serves.
+    is_updating = not records.is_proven(live) or health.judge(cluster, live).state == "progressing"
+    return _carrying(item, live, live if is_updating else None)
 
 
 def compare_all(
@@ -121,7 +137,7 @@ def compare(
     if item.is_patch and not live:
         return replace(untried, lacks="it is to be patched, and does not exist. Check its name")
     try:
-        after = cluster.apply(_carrying(item, live, live), dry_run=True)
+        after = cluster.apply(_as_declared(cluster, item, live), dry_run=True)
     except Absent as absent:
         return replace(untried, lacks=str(absent))
     except Refused as refusal:
@@ -153,7 +169,7 @@ def _another_way(cluster: Cluster, untried: Comparison, refusal: str) -> Compari
         return replace(untried, after=after, is_replaced=True)
     if live and "spec" in item.manifest and not item.is_patch:
         with suppress(Refused):
-            after = cluster.overwrite(with_spec_of(_carrying(item, live, live), live), dry_run=True)
+            after = cluster.overwrite(with_spec_of(_as_declared(cluster, item, live), live), dry_run=True)
             return replace(untried, after=after, is_overwritten=True)
     if "port is already allocated" in refusal:
         refusal += ". If this run drops the Service that has it, drop that in a run of its own first"

@@ -6,8 +6,11 @@ import pulumi
 from pulumi import dynamic
 
 from modelyard.errors import ModelyardError
+from modelyard.kube import hand_over
 from modelyard.kube.client import Forbidden, connect
 from modelyard.plain import Json
+from modelyard.project import StackFile
+from modelyard.providers import targeting
 from modelyard.providers.base import HOW_TO_REBUILD, is_switched_on
 
 
@@ -34,17 +37,21 @@ class ClusterProvider(dynamic.ResourceProvider):
 
     def diff(self, _id: str, _olds: Json, _news: Json) -> dynamic.DiffResult:
         identity = _identity(_news.get("context"), _olds["identity"])
-        return dynamic.DiffResult((identity, _news.get("context")) != (_olds["identity"], _olds.get("context")))
+        has_moved = any(_news.get(key) != _olds.get(key) for key in ("context", "namespace", "owner", "server"))
+        return dynamic.DiffResult(has_moved or identity != _olds["identity"])
 
     def update(self, _id: str, _olds: Json, _news: Json) -> dynamic.UpdateResult:
         return dynamic.UpdateResult(_news | {"identity": _identity(_news.get("context"), _olds["identity"])})
 
     def read(self, id_: str, props: Json) -> dynamic.ReadResult:
-        return dynamic.ReadResult(id_, props | {"identity": _identity(props.get("context"), props["identity"])})
+        identity = _identity(props.get("context"), props["identity"])
+        if targeting.current().command == "destroy":  # state lacks `HandOver` if the run that handed over was cut short
+            hand_over.check(props)
+        return dynamic.ReadResult(id_, props | {"identity": identity})
 
 
 class Cluster(dynamic.Resource, module="kubernetes", name="Cluster"):
     identity: pulumi.Output[str]
 
-    def __init__(self, name: str, context: str | None) -> None:
-        super().__init__(ClusterProvider(), name, {"context": context, "identity": None})
+    def __init__(self, name: str, file: StackFile) -> None:
+        super().__init__(ClusterProvider(), name, hand_over.address_of(file) | {"identity": None})

@@ -7,9 +7,11 @@ from modelyard.history import KEPT, Revision
 from modelyard.kube.client import Cluster
 from modelyard.manifests.bundle import DIGEST, FAILED, LAST_GOOD
 from modelyard.manifests.objects import OWN_PREFIX, annotation, key_of, manifest, marked
-from modelyard.plain import Json, merged
+from modelyard.manifests.parts import RECREATE, SURGE
+from modelyard.plain import Json, dig, merged
 
 _REVISION_OF = f"{OWN_PREFIX}revision-of"
+_DECLARED_METADATA = ("name", "namespace", "labels", "annotations")
 
 
 def last_good(live: Json | None) -> Json | None:
@@ -35,6 +37,21 @@ def roll_back(cluster: Cluster, live: Json, good: Json) -> None:
         )
     cluster.patch(live, {"metadata": {"annotations": {FAILED: annotation(live, DIGEST)}}})
     cluster.apply(good)
+
+
+def restore_content(cluster: Cluster, earlier: Json) -> None:
+    """Write a ConfigMap or a Secret back as it was when `earlier` was read."""
+    about = {key: value for key, value in earlier["metadata"].items() if key in _DECLARED_METADATA}
+    cluster.apply(earlier | {"metadata": about})
+
+
+def end_surge(cluster: Cluster, live: Json) -> None:
+    """Take back the strategy of an overlapped update, which restarts nothing.
+
+    Left in place, it would make a later restart wait for a spare GPU that may no longer be there.
+    """
+    if dig(live, "spec.strategy") == SURGE:
+        cluster.patch(live, {"spec": {"strategy": RECREATE | {"rollingUpdate": None}}})
 
 
 def _stored(cluster: Cluster, namespace: str, service: str) -> dict[int, Json]:

@@ -2,8 +2,9 @@
 
 from modelyard.manifests.bundle import Item
 
-NAME = "cluster"  # of the provider, and of the resource that remembers the cluster
-SHARED = (f"pulumi:providers:kubernetes::{NAME}", f"pulumi-python:dynamic/kubernetes:Cluster::{NAME}")
+NAME = "cluster"  # of the provider, and of the resources that stand for the whole cluster
+FOUNDATION = (f"pulumi:providers:kubernetes::{NAME}", f"pulumi-python:dynamic/kubernetes:Cluster::{NAME}")
+SHARED = (*FOUNDATION, f"pulumi-python:dynamic/kubernetes:Audit::{NAME}")  # by all releases
 
 
 def type_of(item: Item, api_version: str = "") -> str:

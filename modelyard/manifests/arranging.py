@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from modelyard.errors import ModelyardError
 from modelyard.manifests import helm, parts
 from modelyard.manifests.bundle import Facts, Given, Item, digest_of
-from modelyard.manifests.objects import OWN_PREFIX, annotation, is_workload, key_of, maps_in, pod_templates
+from modelyard.manifests.objects import OWN_PREFIX, Key, annotation, is_workload, key_of, maps_in, pod_templates
 from modelyard.plain import Json, dig, merged
 from modelyard.validation import as_typed
 
@@ -29,7 +29,7 @@ def arranged(given: Given, found: list[Json], home: str, cluster_kinds: Collecti
     contents = {key_of(it): it for it in objects if it["apiVersion"] == "v1" and it["kind"] in ("ConfigMap", "Secret")}
     for item in filter(is_workload, objects):
         for template in pod_templates(item):
-            words = {value for it in maps_in(template["spec"]) for value in it.values() if isinstance(value, str)}
+            words = _words_in(template)
             used = [
                 it
                 for key, it in sorted(contents.items())
@@ -38,6 +38,16 @@ def arranged(given: Given, found: list[Json], home: str, cluster_kinds: Collecti
             if data := [[it.get("data"), it.get("binaryData")] for it in used if it.get("type") != parts.LOGINS]:
                 template |= merged(template, {"metadata": {"annotations": {CONTENTS: digest_of(data, given.hash_key)}}})
     return [Item(item, _step_of(item, scopes)) for item in objects]
+
+
+def names(workload: Json, key: Key) -> bool:
+    """Say whether a workload's pods name the ConfigMap or the Secret."""
+    is_named = any(key.name in _words_in(template) for template in pod_templates(workload))
+    return is_named and key.namespace == key_of(workload).namespace
+
+
+def _words_in(template: Json) -> set[str]:
+    return {value for found in maps_in(template["spec"]) for value in found.values() if isinstance(value, str)}
 
 
 def _placed(item: Json, home: str, facts: Facts, known: Mapping[str, bool]) -> Json:

@@ -12,18 +12,20 @@ from modelyard.components.control_plane import build_image
 from modelyard.components.kubernetes import Application, ControlPlane, Edge, GpuCluster, Inference, Session
 from modelyard.components.placeholders import Placeholders
 from modelyard.errors import ModelyardError
-from modelyard.kube import survey
-from modelyard.kube.compare import compare_all
+from modelyard.kube import strays, survey
+from modelyard.kube.audit import Audit
+from modelyard.kube.client import Objects
+from modelyard.kube.compare import Comparison, compare_all
+from modelyard.kube.hand_over import HandOver
 from modelyard.manifests import changes, claims
-from modelyard.manifests.bundle import Bundle, target_of
-from modelyard.manifests.objects import RELEASE, Key, key_of, label
+from modelyard.manifests.bundle import MODEL, name_of, target_of
+from modelyard.manifests.objects import RELEASE, Key, is_workload, key_of, label
 from modelyard.plan import logins
-from modelyard.plan.stack import Plan
 from modelyard.program import review
-from modelyard.program.kubernetes_preflight import Preflight
+from modelyard.program.kubernetes_preflight import Obstacle, Preflight
 from modelyard.project import StackFile
-from modelyard.providers import outcomes, scope
-from modelyard.report import REPORT, Diff
+from modelyard.providers import outcomes, scope, targeting
+from modelyard.report import REPORT, Change, Diff
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets.kubernetes import Kubernetes
 
@@ -33,7 +35,8 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     target = Kubernetes(Kubernetes(file).with_profile())
     file, stack, plan = target.file, target.file.stack, target.build(secrets, hash_key, run.commits if run else None)
     outcomes.keep_out_of_messages(text for bundle in plan.releases for text in target.secret_texts(bundle))
-    session, preflight = Session(target.cluster, target_of(file).context), Preflight(target.cluster, file, plan)
+    session = Session(target.cluster, file)
+    preflight = Preflight(target.cluster, file, plan, session.write_scope)
     await session.guard.identity.future()
     due = _checked(preflight, session, hash_key)
     due = _reviewed(preflight, secrets, due)
@@ -48,12 +51,14 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
     if plan.models.name in due:
         models = Inference(plan.models, session, stack.site, plan.documents, preflight.dropped_models, preflight.room)
         try:
-            await models.begin()
+            refusal = await models.begin()
             outcomes.expect(models.deploy())
         except ModelyardError as error:
             if not run:
                 raise
-            outcomes.fail(str(error))
+            refusal = str(error)
+        if run and refusal:
+            outcomes.fail(refusal)
             due -= set(run.with_models)
     if stack.edge and plan.edge:
         pulumi.export("url", stack.edge.url)
@@ -61,7 +66,7 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
             outcomes.expect(Edge(plan.edge, session).deploy())
     if commits := {name: bundle.commit for name, bundle in plan.applications.items() if bundle.commit}:
         pulumi.export("commits", commits)
-    await _deploy_in_waves(file, plan, due, session)
+    await _deploy_in_waves(preflight, due, session)
     if stack.control_plane and plan.control and plan.control.name in due:
         if not all(
             session.compared[item.key].live for item in plan.control.services.values() if item.key in session.compared
@@ -74,7 +79,12 @@ async def deploy(file: StackFile, secrets: Secrets, hash_key: str) -> None:
         # Its own runs do not wait for it, since the update ends them.
         outcomes.expect(ControlPlane(plan.control, session, image, waits=not run).deploy())
     await outcomes.others_settled()
-    _conclude(preflight, session)
+    if stack.control_plane and not stack.control_plane.backend and not run:
+        HandOver(file, list(session.declared))
+    _conclude(preflight, session, hash_key)
+    if not outcomes.has_failed():
+        audited = [item for bundle in plan.releases if not preflight.ignores_drift(bundle) for item in bundle.items]
+        Audit(target_of(file).context, audited)
     # A failed run leaves resources undeclared, and the engine would then register what depends on them twice.
     if run and not outcomes.has_failed():
         placeholders.declare(run.kept, session.provider)
@@ -86,6 +96,7 @@ def _checked(preflight: Preflight, session: Session, hash_key: str) -> set[str]:
     preflight.check_the_stack(hash_key)
     problems = {app.release: plan.problems[app.name] for app in apps if app.name in plan.problems}
     due = [bundle for bundle in plan.releases if not run or bundle.name in run.releases]
+    held: set[str] = set()
     is_built_first = False
     for bundle in due:
         ignores_drift = preflight.ignores_drift(bundle)
@@ -94,14 +105,30 @@ def _checked(preflight: Preflight, session: Session, hash_key: str) -> set[str]:
         )
         session.compared |= {it.item.key: it for it in compared if not (run and it.item.is_locked)}
         is_built_first |= bundle is plan.cluster and any(it.change for it in compared)
-        if obstacles := preflight.obstacles(bundle, compared, is_built_first=is_built_first):
-            problems[bundle.name] = "\n".join(obstacles)
+        obstacles = preflight.obstacles(bundle, compared, is_built_first=is_built_first)
+        if run and obstacles and all(obstacle.model for obstacle in obstacles):
+            if _leave_out_models(obstacles, compared, session) or preflight.undeclared_models:
+                held |= set(run.with_models) - {bundle.name}  # the routes must go on leading to what runs
+        elif obstacles:
+            problems[bundle.name] = "\n".join(obstacle.message for obstacle in obstacles)
     if not run and any(map(preflight.file.names.is_reserved, problems)):
         raise ModelyardError("\n".join([*problems.values(), "Nothing was written."]))
     for name in problems.keys() & set(run.releases if run else problems):
         outcomes.fail(problems[name])
-    held = run.with_models if run and plan.models.name in problems else []
-    return {bundle.name for bundle in due} - problems.keys() - set(held)
+    if run and plan.models.name in problems:
+        held |= set(run.with_models)
+    return {bundle.name for bundle in due} - problems.keys() - held
+
+
+def _leave_out_models(obstacles: list[Obstacle], compared: list[Comparison], session: Session) -> bool:
+    """Fail the refused models by themselves, and return whether any of them is on the cluster in another version."""
+    for obstacle in obstacles:
+        outcomes.fail(obstacle.message)
+    refused = {obstacle.model for obstacle in obstacles}
+    left_out = [found for found in compared if label(found.item.manifest, MODEL) in refused]
+    for found in left_out:
+        session.compared.pop(found.item.key, None)
+    return any(found.live and is_workload(found.live) for found in left_out)
 
 
 def _reviewed(preflight: Preflight, secrets: Secrets, due: set[str]) -> set[str]:
@@ -117,8 +144,8 @@ def _reviewed(preflight: Preflight, secrets: Secrets, due: set[str]) -> set[str]
     return due
 
 
-async def _deploy_in_waves(file: StackFile, plan: Plan[Bundle], due: set[str], session: Session) -> None:
-    run = scope.current()
+async def _deploy_in_waves(preflight: Preflight, due: set[str], session: Session) -> None:
+    run, file, plan = scope.current(), preflight.file, preflight.plan
     apps = [app for app in file.stack.applications if not run or app.release in run.releases]
     first = min((app.wave for app in apps), default=0)
     waves = {app.name: first if run and app.release in run.unordered else app.wave for app in apps}
@@ -132,7 +159,13 @@ async def _deploy_in_waves(file: StackFile, plan: Plan[Bundle], due: set[str], s
             continue
         is_awaited = number < max(waves.values())
         components = {
-            app.name: Application(plan.applications[app.name], session, after, waits=app.sync_policy.wait or is_awaited)
+            app.name: Application(
+                plan.applications[app.name],
+                session,
+                after,
+                preflight.undeclared,
+                waits=app.sync_policy.wait or is_awaited,
+            )
             for app in wave
             if app.release in due
         }
@@ -142,17 +175,37 @@ async def _deploy_in_waves(file: StackFile, plan: Plan[Bundle], due: set[str], s
         after = [resource for component in components.values() for resource in component.last]
 
 
-def _conclude(preflight: Preflight, session: Session) -> None:
-    """Pulumi removes what is in its state. The control plane's may be younger than an orphan that it is to prune."""
+def _conclude(preflight: Preflight, session: Session, hash_key: str) -> None:
+    """Remove what is no longer declared and that Pulumi's state may not know, and report the run's changes."""
     run, left_over = scope.current(), preflight.left_over
+    removable = [live for live in left_over if strays.is_removable(live, hash_key)]
     if run and not outcomes.has_failed():
         for live in left_over:
             is_spent = survey.is_generation(preflight.file, live) and not survey.is_used(live, left_over)
             if label(live, RELEASE) in (run.releases if is_spent else run.prunes):
                 session.cluster.remove(live)
-    removals = [changes.change(live, None) for live in left_over]
+    elif not outcomes.has_failed() and targeting.current().is_whole_stack:
+        _remove_strays(session, removable)
+    removals = [changes.change(live, None) for live in removable if session.write_scope.may_remove(live)]
     if disruptive := [it for it in removals if it.cost and it.cost.disrupts_nodes]:
         pulumi.warn("\n".join(Diff(disruptive).details()))
     if path := os.environ.get(REPORT):
-        found = [*session.changes, *removals]
+        others = [
+            Change(live["kind"].lower(), name_of(live), "unexpected") for live in left_over if live not in removable
+        ]
+        found = [*session.changes, *removals, *others]
         Path(path).write_text(json.dumps([asdict(change) for change in found]))
+
+
+def _remove_strays(session: Session, undeclared: Objects) -> None:
+    try:
+        found = strays.among(undeclared)
+    except ModelyardError as error:  # to fail here would also stop Pulumi's own deletions
+        pulumi.warn(f"The state could not be read, so any dropped object that it does not know stays. {error}")
+        return
+    for live in found:
+        if pulumi.runtime.is_dry_run():
+            pulumi.warn(f"{key_of(live)} will be removed. It is the stack's, and is neither declared nor in state.")
+        else:
+            session.cluster.remove(live)
+            pulumi.info(f"{key_of(live)} was removed. It was the stack's, and was neither declared nor in state.")

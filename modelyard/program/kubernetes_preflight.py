@@ -7,20 +7,26 @@ from functools import cached_property
 import pulumi
 
 from modelyard.errors import ModelyardError
-from modelyard.kube import capacity, survey
+from modelyard.kube import capacity, hand_over, survey
 from modelyard.kube.client import Cluster, Objects
 from modelyard.kube.compare import Comparison
-from modelyard.manifests.bundle import KEY_ID, MODEL, PROTECT, Bundle, owner_of, target_of
+from modelyard.kube.write_scope import WriteScope
+from modelyard.manifests.bundle import KEY_ID, MODEL, PROTECT, Bundle, Server, owner_of, target_of
 from modelyard.manifests.objects import OWNER, RELEASE, Key, annotation, is_workload, key_of, label, manifest
 from modelyard.plain import Json, dig
-from modelyard.plan import control_plane, provenance
+from modelyard.plan import provenance
 from modelyard.plan.stack import Plan
 from modelyard.program import cluster_preflight
 from modelyard.project import StackFile
 from modelyard.providers import ownership, scope
-from modelyard.providers.base import is_switched_on
 from modelyard.report import Change
 from modelyard.stackfile.applications import Application
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    message: str
+    model: str = ""  # the service of the one model that it stops, if it stops no other
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Preflight:
     cluster: Cluster
     file: StackFile
     plan: Plan[Bundle]
+    write_scope: WriteScope
 
     @cached_property
     def owned(self) -> dict[Key, Json]:
@@ -37,21 +44,31 @@ class Preflight:
 
     @cached_property
     def room(self) -> capacity.Room:
-        return capacity.Room.of(self.cluster, target_of(self.file).namespace)
+        homes = [app.home for app in self.file.stack.applications]
+        return capacity.Room.of(self.cluster, target_of(self.file).namespace, homes)
 
     @cached_property
-    def left_over(self) -> Objects:
+    def undeclared(self) -> Objects:
         """An application that cannot be rendered keeps all that it has."""
         declared = {item.key for bundle in self.plan.releases for item in bundle.items}
         untouched = {app.release for app in self.file.stack.applications if app.name in self.plan.problems}
-        undeclared = [live for key, live in self.owned.items() if key not in declared and survey.is_left_over(live)]
-        return [live for live in undeclared if label(live, RELEASE) not in untouched]
+        return [
+            live for key, live in self.owned.items() if key not in declared and label(live, RELEASE) not in untouched
+        ]
+
+    @cached_property
+    def left_over(self) -> Objects:
+        return [live for live in self.undeclared if survey.is_left_over(live)]
+
+    @cached_property
+    def undeclared_models(self) -> Objects:
+        return [live for live in self.left_over if is_workload(live) and label(live, RELEASE) == self.file.names.models]
 
     @cached_property
     def dropped_models(self) -> Objects:
-        models, run = self.file.names.models, scope.current()
-        found = [live for live in self.left_over if is_workload(live) and label(live, RELEASE) == models]
-        return [] if run and models not in run.prunes else found
+        """The models that this run removes."""
+        unprotected = [live for live in self.undeclared_models if not annotation(live, PROTECT)]
+        return [live for live in unprotected if self.write_scope.may_remove(live)]
 
     @cached_property
     def _applications(self) -> dict[str, Application]:
@@ -67,24 +84,25 @@ class Preflight:
                 problem := ownership.other_key(annotation(live, KEY_ID), ownership.key_id(hash_key))
             ):
                 raise ModelyardError(f"{key} {problem}.")
-        server = self.owned.get(Key("apps", "Deployment", target_of(self.file).namespace, self.file.names.server))
-        is_a_persons = (
-            not scope.current() and not pulumi.runtime.is_dry_run() and not is_switched_on("MODELYARD_TAKE_OVER")
-        )
-        if is_a_persons and annotation(server, control_plane.STATE_LABEL) and dig(server, "status.readyReplicas"):
-            raise control_plane.handed_over(self.file.names)
+        if not pulumi.runtime.is_dry_run():
+            hand_over.check(hand_over.address_of(self.file))
 
-    def obstacles(self, bundle: Bundle, compared: list[Comparison], *, is_built_first: bool) -> list[str]:
+    def obstacles(self, bundle: Bundle, compared: list[Comparison], *, is_built_first: bool) -> list[Obstacle]:
         """`is_built_first` says that this run changes the cluster itself before it comes to the models."""
         stack = self.file.stack
         app = self._applications.get(bundle.name)
         section = stack.cluster if bundle is self.plan.cluster else None
         adopts = bool((app and app.adopt) or (section and section.adopt))
-        found = [f"{it.item.key}: {problem}." for it in compared if (problem := self._obstacle(it, adopts))]
+        found: list[Obstacle] = []
         if section and not scope.current():
-            found = [*cluster_preflight.obstacles(self.cluster, section, compared), *found]
+            found += map(Obstacle, cluster_preflight.obstacles(self.cluster, section, compared))
+        for comparison in compared:
+            if problem := self._obstacle(comparison, adopts):
+                found.append(Obstacle(f"{comparison.item.key}: {problem}.", label(comparison.item.manifest, MODEL)))
         if bundle is self.plan.models:
-            found += [*self._for_the_models(compared), *([] if is_built_first else self._without_room(compared))]
+            found += self._for_the_models(compared)
+        if bundle is self.plan.models and not is_built_first:
+            found += self._without_room(compared, {obstacle.model for obstacle in found})
         return list(dict.fromkeys(found))
 
     def _obstacle(self, found: Comparison, adopts: bool) -> str | None:
@@ -122,29 +140,54 @@ class Preflight:
         is_defined = any((dig(it, "spec.group"), dig(it, "spec.names.kind")) == found.item.key[:2] for it in defined)
         return is_defined or bool(self.file.stack.cluster) or any(app.wave < wave for wave in waves for app in apps)
 
-    def _for_the_models(self, compared: list[Comparison]) -> Iterator[str]:
+    def _for_the_models(self, compared: list[Comparison]) -> Iterator[Obstacle]:
         site, namespace = self.file.stack.site, target_of(self.file).namespace
-        for live in (live for live in self.dropped_models if annotation(live, PROTECT)):
-            yield f"{key_of(live)}: is protected. Put the model back, deploy it without `protect`, and then remove it."
+        for live in self.undeclared_models:
+            if annotation(live, PROTECT) and self.write_scope.may_remove(live):
+                fix = "Put the model back, deploy it without `protect`, and then remove it"
+                yield Obstacle(f"{key_of(live)}: is protected. {fix}.", key_of(live).name)
         declared = {item.key for bundle in self.plan.releases for item in bundle.items}
         claim = manifest("v1", "PersistentVolumeClaim", str(site.weights_claim), namespace)
         if site.weights_claim and compared and key_of(claim) not in declared and not self.cluster.find(claim):
-            yield f"{key_of(claim)}: does not exist. Create it, or correct site.weightsClaim."
+            yield Obstacle(f"{key_of(claim)}: does not exist. Create it, or correct site.weightsClaim.")
         for name, found in self._models(compared).items():
             marks = dig(found.live, "metadata.annotations") or {}
             if problem := provenance.rewritten(self.plan.documents[name].release, marks):
-                yield f"{found.item.key}: {problem}"
+                yield Obstacle(f"{found.item.key}: {problem}", name)
 
     def _models(self, compared: list[Comparison]) -> dict[str, Comparison]:
         workloads = {server.workload for server in self.plan.models.servers.values()}
         return {it.item.key.name: it for it in compared if it.item.key in workloads}
 
-    def _without_room(self, compared: list[Comparison]) -> Iterator[str]:
-        starting = [name for name, it in self._models(compared).items() if it.restarts or not it.live]
+    def _without_room(self, compared: list[Comparison], refused: set[str]) -> list[Obstacle]:
+        """Return an obstacle for each model that would find no room. One that is `refused` keeps what it has."""
+        models, resource = self._models(compared), self.file.stack.site.gpu.resource
+        starting = [
+            name
+            for name, found in models.items()
+            if (found.restarts or not found.live) and not found.is_held_back and name not in refused
+            if self.write_scope.includes(self.plan.models.name, found.item)
+        ]
         leaving = [*starting, *(label(live, MODEL) for live in self.dropped_models)]
-        for server in map(self.plan.models.servers.__getitem__, starting):
-            if problem := self.room.obstacle(server, self.file.stack.site.gpu.resource, leaving):
-                yield f"{server.workload}: {problem}"
+
+        def precedence(name: str) -> tuple[int, bool]:
+            """A model that restarts gets its own GPUs back before another takes them."""
+            held = sum(
+                capacity.requests(pod)[resource] for pod in self.room.pods_of([name]) if pod["spec"].get("nodeName")
+            )
+            server = self.plan.models.servers[name]
+            return server.gpus * server.nodes - held, not held
+
+        ahead: list[Server] = []
+        for name in sorted(starting, key=precedence):
+            server = self.plan.models.servers[name]
+            if problem := self.room.obstacle(server, resource, leaving, ahead):
+                return [
+                    Obstacle(f"{server.workload}: {problem}", name),
+                    *self._without_room(compared, refused | {name}),
+                ]
+            ahead.append(server)
+        return []
 
 
 def _beyond_the_grant(change: Change) -> str:

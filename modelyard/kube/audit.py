@@ -1,0 +1,74 @@
+"""Making `pulumi refresh` report a manual edit for as long as it lasts.
+
+Pulumi compares an object with its state, which a refresh overwrites, and is told to ignore the fields of an object
+that has no change. So one resource keeps what was last deployed, and a refresh compares the cluster with that.
+"""
+
+import base64
+import hashlib
+import json
+import sys
+import zlib
+from collections.abc import Sequence
+
+import pulumi
+from pulumi import dynamic
+
+from modelyard.kube.client import connect
+from modelyard.kube.compare import Comparison, compare_all
+from modelyard.kube.resources import NAME
+from modelyard.manifests.bundle import DIGEST, Bundle, Item
+from modelyard.manifests.objects import annotation
+from modelyard.plain import Json
+from modelyard.providers import targeting
+
+
+def _pack(items: Sequence[Item]) -> str:
+    listed = [{"manifest": item.manifest, "is_patch": item.is_patch, "may_surge": item.may_surge} for item in items]
+    return base64.b64encode(zlib.compress(json.dumps(listed).encode())).decode()
+
+
+def _unpack(packed: str) -> list[Item]:
+    return [Item(**fields) for fields in json.loads(zlib.decompress(base64.b64decode(packed)))]
+
+
+def _was_edited(found: Comparison) -> bool:
+    """Say whether an object was deleted, or differs although no run has written another version of it."""
+    if not found.live:
+        return not found.refusal  # this user may not be allowed to read it
+    return found.was_sent and found.change is not None
+
+
+class AuditProvider(dynamic.ResourceProvider):
+    serialize_as_secret_always = False
+
+    def create(self, props: Json) -> dynamic.CreateResult:
+        return dynamic.CreateResult("audit", props)
+
+    def diff(self, _id: str, _olds: Json, _news: Json) -> dynamic.DiffResult:
+        is_other = any(_olds.get(key) != _news.get(key) for key in ("context", "digest"))
+        return dynamic.DiffResult(changes=is_other or bool(_olds.get("edited")))
+
+    def update(self, _id: str, _olds: Json, _news: Json) -> dynamic.UpdateResult:
+        return dynamic.UpdateResult(_news)
+
+    def read(self, id_: str, props: Json) -> dynamic.ReadResult:
+        sys.tracebacklimit = 0  # the provider's host prints whole tracebacks
+        edited = []
+        if targeting.current().command == "refresh":  # in `up` and `preview`, the program compares
+            deployed = Bundle(NAME, _unpack(props["objects"]))
+            compared = compare_all(connect(props.get("context")), deployed, {}, ignores_drift=False, as_server=False)
+            edited = [str(found.item.key) for found in compared if _was_edited(found)]
+        found = props | {"edited": edited or None}
+        return dynamic.ReadResult(id_, found, inputs=found)  # Pulumi shows how the inputs differ
+
+
+class Audit(dynamic.Resource, module="kubernetes", name="Audit"):
+    def __init__(self, context: str | None, items: Sequence[Item]) -> None:
+        digests = "".join(annotation(item.manifest, DIGEST) for item in items)
+        props = {
+            "context": context,
+            "digest": hashlib.sha256(digests.encode()).hexdigest()[:16],
+            "objects": pulumi.Output.secret(_pack(items)),
+        }
+        super().__init__(AuditProvider(), NAME, props, pulumi.ResourceOptions(additional_secret_outputs=["objects"]))
