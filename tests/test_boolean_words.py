@@ -109,6 +109,8 @@ def printed(root, expression, value, where="values.yaml"):
 def test_a_jinja_chart_refuses_to_take_no_for_true(tmp_path, where, word):
     with pytest.raises(ModelyardError, match=rf"j2:1: .* the value {word} at \S+\.yaml:\d is text.* Write false"):
         printed(tmp_path, "'open' if values.public else 'closed'", word, where)
+    with pytest.raises(ModelyardError, match=rf"the value {word} at \S+ would be text in JSON. Write false"):
+        printed(tmp_path, "values | tojson", word, where)
 
 
 @pytest.mark.parametrize(

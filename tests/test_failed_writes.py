@@ -123,7 +123,7 @@ class Bucket(BaseHTTPRequestHandler):
         status = self.server.failure or (200 if path.exists() else 403)
         self.send_response(status)
         self.end_headers()
-        self.wfile.write(path.read_bytes() if status == 200 else b"no")
+        self.wfile.write(b"<html>Sign in</html>" if self.server.failure or status != 200 else path.read_bytes())
 
     def log_message(self, *arguments):
         return
@@ -148,7 +148,7 @@ def entry_from(bucket):
 def test_a_catalog_that_refuses_us_is_read_from_its_cached_copy(bucket, index):
     (bucket.folder / "index.json").rename(bucket.folder / index)
     first = entry_from(bucket)
-    for status in (403, 401, 429, 503):
+    for status in (403, 401, 200, 429, 503):
         bucket.failure = status
         assert entry_from(bucket) == first
 

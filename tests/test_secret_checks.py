@@ -1,6 +1,6 @@
 """What `validate` and `diff --base` know of secrets without the passphrase, and which certificates a run takes."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -8,7 +8,7 @@ from modelyard import project, targets
 from modelyard.commands.compare import against
 from modelyard.commands.render import check
 from modelyard.errors import ModelyardError
-from modelyard.plan import edge
+from modelyard.plan import certificates, edge
 from modelyard.program import review
 from tests.certificates import certificate_files
 from tests.samples import commit, problems, write
@@ -53,6 +53,22 @@ def test_removing_the_settings_is_refused(declare, tmp_path):
     (tmp_path / SETTINGS).unlink()
     with pytest.raises(ModelyardError, match="is gone, with the stack's secrets"):
         against(tmp_path, "prod", "main")
+
+
+def test_removing_the_hash_key_is_refused(declare, tmp_path):
+    config = {"test:alice": {"secure": "v1"}}
+    commit(write(tmp_path, {SETTINGS: {"config": config | {"test:hashKey": {"secure": "v3"}}}}))
+    with pytest.raises(ModelyardError, match="has lost its hashKey"):
+        against(write(tmp_path, {SETTINGS: {"config": config}}), "prod", "main")
+
+
+@pytest.mark.parametrize(
+    ("issuers", "is_refused"), [([EXPIRED], True), ([EARLY], True), ([VALID], False), ([EXPIRED, VALID], False)]
+)
+def test_a_chain_needs_an_issuer_that_is_in_date(issuers, is_refused):
+    chain = b"".join(certificate_files(*dates, name="issuer")["tls.crt"] for dates in issuers)
+    problem = certificates.date_problem((certificate_files(*VALID)["tls.crt"] + chain).decode(), datetime.now(UTC))
+    assert ("has an issuer, CN=issuer, that" in (problem or "")) == is_refused
 
 
 def test_a_pulumi_environment_may_supply_a_secret(declare):

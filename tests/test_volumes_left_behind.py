@@ -66,6 +66,7 @@ def left_behind(root, stack, application, old, new):
         ("data:/var/db", "fresh:/var/db", {DATABASE}),
         ("data:/var/db", "{source: data, target: /var/db, volume: {subpath: new}}", {DATABASE}),
         ("== one", "== two", {DATABASE}),
+        ("db:\n    image: db:1\n    volumes: [data", "postgres:\n    image: db:1\n    volumes: [fresh", {DATABASE}),
         ("  db:", "  postgres:", set()),
         ("  backup:", "  # backup:", set()),
         ("db:1", "db:2", set()),

@@ -86,4 +86,7 @@ def _get(url: str) -> bytes:
         for chunk in [] if response.status_code == 404 else response.raise_for_status().iter_bytes():
             if len(content := content + chunk) > yamltree.MAX_BYTES:
                 break
+        # A proxy's sign-in page also comes with 200, and must not replace the cached copy.
+        if response.is_success and content.lstrip()[:1] in (b"", b"<"):
+            raise httpx.DecodingError("the answer is empty or a web page")
         return content

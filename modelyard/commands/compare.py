@@ -68,6 +68,8 @@ def _secret_problems(base: StackFile | None, head: StackFile) -> Iterator[str]:
     had_settings = base is not None and base.pulumi_settings() is not None
     if had_settings and head.pulumi_settings() is None:
         yield f"{head.settings_name}: is gone, with the stack's secrets and its hashKey. Put it back."
+    elif base is not None and secret_checks.has_hash_key(base) and not secret_checks.has_hash_key(head):
+        yield f"{head.settings_name}: has lost its hashKey, without which no run starts. Put it back."
     yield from secret_checks.unset_secrets(head)
     is_same_certificate = base is not None and secret_checks.certificate(base) == secret_checks.certificate(head)
     if not is_same_certificate and (problem := secret_checks.certificate_problem(head)):
@@ -178,7 +180,7 @@ def _base(root: Path, name: str) -> tuple[StackFile | None, Plan[Any] | None, li
 
 def _grants(base: StackFile | None, head: StackFile) -> Iterator[str]:
     if (address := targets.of(head).address) != (base and targets.of(base).address):
-        yield f"The target is now {address}."
+        yield f"The target is {'now ' if base else ''}{address}."
     before, after = base.stack if base else None, head.stack
     earlier = {app.name: app for app in before.applications} if before else {}
     for app in after.applications:

@@ -23,9 +23,19 @@ def date_problem(certificate_pem: str, now: datetime) -> str | None:
     This is no part of `check_pair`, because a plan must still be made for a certificate that expired in service.
     """
     try:
-        certificate = x509.load_pem_x509_certificate(certificate_pem.encode())
+        certificate, *chain = x509.load_pem_x509_certificates(certificate_pem.encode())
     except ValueError:  # `check_pair` says so
         return None
+    if problem := _out_of_date(certificate, now):
+        return problem
+    # Further up a chain, clients pass over an expired certificate if they trust what it signs.
+    problems = [_out_of_date(issuer, now) for issuer in chain if issuer.subject == certificate.issuer]
+    if problems and all(problems):
+        return f"has an issuer, {certificate.issuer.rfc4514_string()}, that {problems[0]}"
+    return None
+
+
+def _out_of_date(certificate: x509.Certificate, now: datetime) -> str | None:
     start, end = certificate.not_valid_before_utc, certificate.not_valid_after_utc
     if now > end:
         return f"expired on {end:%Y-%m-%d}. Renew it"

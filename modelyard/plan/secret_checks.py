@@ -24,6 +24,11 @@ def unset_secrets(file: StackFile) -> Iterator[str]:
             yield file.blame(path, f"{name} is stored in the clear. Run `pulumi config set --secret {name}`")
 
 
+def has_hash_key(file: StackFile) -> bool:
+    config = (file.pulumi_settings() or {}).get("config") or {}
+    return "hashKey" in config or f"{file.project_name()}:hashKey" in config
+
+
 def why_unchecked(file: StackFile) -> str | None:
     """Say why the names of the stack's secrets cannot be checked, if it has any and they cannot."""
     if not any(reference.secret for _, reference in references(file.stack)):

@@ -43,16 +43,23 @@ def left_behind(before: Iterable[VolumeUse], after: Iterable[VolumeUse]) -> list
     """Return the mounts whose data nothing mounts afterwards, or whose service gets other data at the same path.
 
     The second case is a database that moves to a new volume while a backup service still mounts the old one.
+    If that database is renamed as well, it is known by its release and the path at which a new mount has other data.
     """
+    before = list(dict.fromkeys(before))
+    old_places = {(use.service, use.path) for use in before}
+    new_by_path: dict[tuple[str, str], list[VolumeUse]] = {}
     by_volume: dict[str, list[VolumeUse]] = {}
     by_place: dict[tuple[str, str], list[VolumeUse]] = {}
     for use in after:
         by_volume.setdefault(use.volume, []).append(use)
         by_place.setdefault((use.service, use.path), []).append(use)
+        if (use.service, use.path) not in old_places:
+            new_by_path.setdefault((use.release, use.path), []).append(use)
 
     lost = []
-    for use in dict.fromkeys(before):
-        successors = by_place.get((use.service, use.path)) or by_volume.get(use.volume, [])
+    for use in before:
+        successors = by_place.get((use.service, use.path)) or new_by_path.get((use.release, use.path))
+        successors = successors or by_volume.get(use.volume, [])
         if not any(use.has_same_data(successor) for successor in successors):
             lost.append(use)
     return lost

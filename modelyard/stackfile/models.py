@@ -53,6 +53,10 @@ def _refuse_words_as_switches(flags: dict[str, Any], path: KeyPath = ()) -> dict
     """Refuse a flag such as `trust-remote-code: no`, which would be passed to the engine and so switched on."""
     for name, value in flags.items():
         if name.lstrip("-").replace("_", "-") not in _ON_OFF_FLAGS:
+            if isinstance(value, BooleanWord) and not value.meaning:
+                cause = f"{value} would be passed on as text, which switches a flag on"
+                fix = "Write false or, if no catalog entry sets the flag, remove it. Quote only a word that is a value"
+                raise Mistake([*path, name], f"{cause}. {fix}")
             refuse_boolean_words(value, [*path, name])
         elif isinstance(value, BooleanWord) and value not in ("on", "off"):
             raise Mistake([*path, name], f"does not take {value}. Write {'on' if value.meaning else 'off'}")

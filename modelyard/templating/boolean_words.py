@@ -4,6 +4,7 @@ Printed, such a word is text, as in `restart: no` or a variable's value. Compare
 `{% if values.x %}` could ask either whether x is true or whether it is set, and for no and off the answers differ.
 """
 
+import json
 from typing import Any
 
 from jinja2.filters import do_default
@@ -44,6 +45,20 @@ def for_template(values: Node) -> Any:
 def default(value: Any, default_value: Any = "", boolean: bool = False) -> Any:
     """Replace Jinja2's `default` filter. It asks whether a value is set, and a word always is."""
     return value if isinstance(value, BooleanWord) else do_default(value, default_value, boolean)
+
+
+def dumps(value: Any, **options: Any) -> str:
+    """Serialise for Jinja2's `tojson` filter. Whatever reads that JSON would take the text "no" for true."""
+    _refuse_words(value)
+    return json.dumps(value, **options)
+
+
+def _refuse_words(value: Any) -> None:
+    if isinstance(value, dict | list):
+        for child in value.values() if isinstance(value, dict) else value:
+            if isinstance(child, _TemplateWord) and not child.meaning:
+                raise ValueError(f"the value {child} at {child.place} would be text in JSON. {child.advice}")
+            _refuse_words(child)
 
 
 def _as_boolean(value: Any) -> Any:

@@ -68,6 +68,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
         self.printed: list[Any] = []
         self.mark = f"value{secrets.token_hex(8)}x"
         self.filters["default"] = self.filters["d"] = boolean_words.default
+        self.policies = self.policies | {"json.dumps_function": boolean_words.dumps}
         self.tests |= boolean_words.TESTS
         self.filters = {name: _for_values_only(name, function) for name, function in self.filters.items()}
         self.filters["required"] = _required
