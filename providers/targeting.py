@@ -38,6 +38,8 @@ class Selection:
 
     def includes(self, urn: str, ancestors: Sequence[str] = ()) -> bool:
         """Says whether the run may change a resource. `ancestors` are the URNs of its parents and dependencies."""
+        if self.command in ("refresh", "destroy"):  # with --run-program these run the program, and deploy nothing
+            return False
         if _any_match(self.excludes, [urn, *ancestors] if self.excludes_dependents else [urn]):
             return False
         return not self.targets or _any_match(self.targets, [urn, *ancestors] if self.targets_dependents else [urn])
@@ -81,8 +83,6 @@ def parse(arguments: Sequence[str], environment: Mapping[str, str]) -> Selection
 async def includes(urn: pulumi.Output[str], ancestors: Iterable[pulumi.Output[str]]) -> bool:
     """Says whether this run may change a resource. `ancestors` are the URNs of its parents and dependencies."""
     selection = current()
-    if selection.is_whole_stack:
-        return True
     follows_dependents = selection.targets_dependents or selection.excludes_dependents
     ancestor_urns = [str(await ancestor.future()) for ancestor in ancestors if follows_dependents]
     return selection.includes(str(await urn.future()), ancestor_urns)
@@ -90,7 +90,8 @@ async def includes(urn: pulumi.Output[str], ancestors: Iterable[pulumi.Output[st
 
 def may_tidy() -> bool:
     """Says whether this run may remove leftovers. The control plane always targets, and limits that by its scope."""
-    return scope.current() is not None or current().is_whole_stack
+    selection = current()
+    return scope.current() is not None or (selection.is_whole_stack and selection.command != "refresh")
 
 
 def current() -> Selection:

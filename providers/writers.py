@@ -16,8 +16,8 @@ from modelyard.providers.sightings import marking_lost
 from modelyard.providers.spec import ServiceSpec
 from modelyard.units import SECOND
 
-# Services mount the host's sockets, devices and settings as writable, and keep no data there.
-_HOLDS_NO_DATA = ("/dev", "/etc", "/proc", "/run", "/sys", "/var/run")
+# Services mount the host's sockets, devices, logs and settings as writable, and keep no data there.
+_HOLDS_NO_DATA = ("/dev", "/etc", "/proc", "/run", "/sys", "/var/log", "/var/run")
 _DEFAULT_GRACE = 10 * SECOND
 _AFTER_THE_KILL = 60 * SECOND
 
@@ -46,7 +46,12 @@ def _volumes_in(task_template: Json) -> set[str]:
 def _is_written(kind: str, source: str | None, is_read_only: bool) -> bool:
     if is_read_only or not source or "{{" in source:  # with a template in its name, each task has its own
         return False
-    return kind != "bind" or not any(PurePosixPath(source).is_relative_to(path) for path in _HOLDS_NO_DATA)
+    return kind != "bind" or holds_data(source)
+
+
+def holds_data(host_path: str) -> bool:
+    """Says whether two writers of a path on the host could ruin a service's data."""
+    return not any(PurePosixPath(host_path).is_relative_to(path) for path in _HOLDS_NO_DATA)
 
 
 def _is_alive(task: Json) -> bool:

@@ -44,5 +44,10 @@ def test_dependents_follow_only_when_asked(arguments, is_included):
     assert (selection.is_whole_stack, selection.includes(WEB, [APP])) == (False, is_included)
 
 
+@pytest.mark.parametrize("command", ["refresh", "destroy", "down"])
+def test_a_command_that_runs_the_program_only_to_read_it_includes_nothing(command):
+    assert not parse([command, "--run-program"], {}).includes(WEB)
+
+
 def test_a_variable_stands_for_its_option():
     assert parse(["up"], {"PULUMI_OPTION_TARGET": WEB}) == parse(["up", "--target", WEB], {})
