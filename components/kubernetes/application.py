@@ -8,11 +8,11 @@ import pulumi
 from modelyard.components.kubernetes.release import ReleaseComponent
 from modelyard.components.kubernetes.session import Session
 from modelyard.errors import ModelyardError
-from modelyard.kube import records, waiting, writers
+from modelyard.kube import records, strays, waiting, writers
 from modelyard.kube.client import Objects
 from modelyard.kube.compare import Comparison
 from modelyard.manifests import arranging
-from modelyard.manifests.bundle import PROTECT, Bundle, is_retained
+from modelyard.manifests.bundle import KEY_ID, Bundle, is_retained
 from modelyard.manifests.objects import Key, annotation, is_workload, key_of
 from modelyard.providers.rollout import Verdict
 from modelyard.units import format_duration
@@ -52,7 +52,8 @@ class Application(ReleaseComponent):
             return
         predecessors = [live for live in self._dropped if writers.written_volumes(live) & volumes]
         for live in predecessors:
-            if is_retained(live) or annotation(live, PROTECT) or not self.session.write_scope.may_remove(live):
+            is_ours = strays.is_removable(live, annotation(found.item.manifest, KEY_ID))
+            if not is_ours or is_retained(live) or not self.session.write_scope.may_remove(live):
                 shared = min(writers.written_volumes(live) & volumes)
                 raise ModelyardError(
                     f"{found.item.key} was not deployed: {key_of(live)} also writes to {shared}, and this run may not "

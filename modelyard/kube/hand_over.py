@@ -28,10 +28,7 @@ def address_of(file: StackFile) -> Json:
 
 
 def check(address: Json) -> None:
-    """Refuse the run if the cluster has the stack's control plane, whether or not that is running at the moment.
-
-    State that does not say whose it is gets refused by the control plane of any stack.
-    """
+    """Refuse the run if the cluster has the stack's control plane, whether or not that is running at the moment."""
     if hand_over.is_exempt():
         return
     cluster = connect(address.get("context"))
@@ -40,14 +37,20 @@ def check(address: Json) -> None:
     deployments = cluster.visible("apps/v1", "Deployment", "", labels, fields)
     if deployments is None:
         deployments = cluster.visible("apps/v1", "Deployment", address.get("namespace", ""), labels, fields)
+    servers = [deployment for deployment in deployments or [] if annotation(deployment, hand_over.STATE_LABEL)]
+    if "owner" not in address and (servers or deployments is None):
+        raise ModelyardError(
+            "This stack's state does not say which objects are its own, so modelyard cannot tell whether it has been "
+            "handed over to a control plane. Run `pulumi up` once with this version first, "
+            "or set MODELYARD_TAKE_OVER=1."
+        )
     if deployments is None:
         raise ModelyardError(
             "This user may not list the Deployments in the stack's namespace, so modelyard cannot tell whether a "
             "control plane holds the stack's state. Grant that, or set MODELYARD_TAKE_OVER=1."
         )
-    for deployment in deployments:
-        if annotation(deployment, hand_over.STATE_LABEL):
-            raise hand_over.refusal(key_of(deployment).name)
+    if servers:
+        raise hand_over.refusal(key_of(servers[0]).name)
 
 
 class HandOverProvider(dynamic.ResourceProvider):

@@ -1,6 +1,7 @@
 """Objects of the stack that neither the stack file nor Pulumi's state knows, such as a killed run leaves."""
 
 import json
+from collections.abc import Iterable
 
 import pulumi
 
@@ -10,13 +11,18 @@ from modelyard.manifests.bundle import KEY_ID, PROTECT
 from modelyard.manifests.objects import annotation, key_of
 from modelyard.plain import Json
 from modelyard.process import run
-from modelyard.providers.ownership import key_id
+from modelyard.providers.hand_over import STATE_LABEL
 
 
-def is_removable(live: Json, hash_key: str) -> bool:
+def is_removable(live: Json, key_id: str) -> bool:
     """Say whether a run of this very stack wrote the object. A copy, or another stack's of the same name, stays."""
-    is_ours = survey.was_written_by_modelyard(live) and annotation(live, KEY_ID) == key_id(hash_key)
+    is_ours = survey.was_written_by_modelyard(live) and annotation(live, KEY_ID) == key_id
     return is_ours and not annotation(live, PROTECT)
+
+
+def has_other_state(owned: Iterable[Json]) -> bool:
+    """Say whether the stack has a control plane with its own state, which knows objects that this run's does not."""
+    return any(live["kind"] == "Deployment" and annotation(live, STATE_LABEL) for live in owned)
 
 
 def among(undeclared: Objects) -> Objects:

@@ -29,8 +29,6 @@ class WriteScope:
 
     def includes(self, release: str, item: Item, dependencies: Collection[str] = ()) -> bool:
         """Say whether the run may write a declared object, given the URNs of all that it depends on."""
-        if self._selection.is_whole_stack:
-            return True
         urn, *parents = self._urns(release, item)
         return self._selection.includes(urn, [*parents, *dependencies])
 

@@ -6,6 +6,7 @@ from modelyard.kube import pods
 from modelyard.kube.client import Cluster, Objects
 from modelyard.manifests.objects import condition, containers, key_of, pod_templates
 from modelyard.plain import Json, dig
+from modelyard.providers.writers import holds_data
 
 
 def written_volumes(item: Json | None) -> set[str]:
@@ -41,5 +42,5 @@ def _written_by(pod: Json, namespace: str) -> Iterator[str]:
             continue
         if claim := dig(volume, "persistentVolumeClaim.claimName"):
             yield f"the claim {namespace}/{claim}"
-        elif path := dig(volume, "hostPath.path"):
+        elif (path := dig(volume, "hostPath.path")) and holds_data(path):
             yield f"the host path {path}"

@@ -25,6 +25,7 @@ from modelyard.program import review
 from modelyard.program.kubernetes_preflight import Obstacle, Preflight
 from modelyard.project import StackFile
 from modelyard.providers import outcomes, scope, targeting
+from modelyard.providers.ownership import key_id
 from modelyard.report import REPORT, Change, Diff
 from modelyard.stackfile.secrets import Secrets
 from modelyard.targets.kubernetes import Kubernetes
@@ -178,33 +179,36 @@ async def _deploy_in_waves(preflight: Preflight, due: set[str], session: Session
 def _conclude(preflight: Preflight, session: Session, hash_key: str) -> None:
     """Remove what is no longer declared and that Pulumi's state may not know, and report the run's changes."""
     run, left_over = scope.current(), preflight.left_over
-    removable = [live for live in left_over if strays.is_removable(live, hash_key)]
+    removable = [live for live in left_over if strays.is_removable(live, key_id(hash_key))]
+    is_handed_over = not run and strays.has_other_state(preflight.owned.values())
     if run and not outcomes.has_failed():
         for live in left_over:
             is_spent = survey.is_generation(preflight.file, live) and not survey.is_used(live, left_over)
             if label(live, RELEASE) in (run.releases if is_spent else run.prunes):
                 session.cluster.remove(live)
-    elif not outcomes.has_failed() and targeting.current().is_whole_stack:
-        _remove_strays(session, removable)
+    elif not run and not outcomes.has_failed() and targeting.may_tidy():
+        _remove_strays(session, removable, is_handed_over=is_handed_over)
     removals = [changes.change(live, None) for live in removable if session.write_scope.may_remove(live)]
     if disruptive := [it for it in removals if it.cost and it.cost.disrupts_nodes]:
         pulumi.warn("\n".join(Diff(disruptive).details()))
     if path := os.environ.get(REPORT):
-        others = [
-            Change(live["kind"].lower(), name_of(live), "unexpected") for live in left_over if live not in removable
-        ]
-        found = [*session.changes, *removals, *others]
+        # The command line adds what Pulumi itself deletes.
+        staying = left_over if is_handed_over else [live for live in left_over if live not in removable]
+        unexpected = [Change(live["kind"].lower(), name_of(live), "unexpected") for live in staying]
+        found = [*session.changes, *([] if is_handed_over else removals), *unexpected]
         Path(path).write_text(json.dumps([asdict(change) for change in found]))
 
 
-def _remove_strays(session: Session, undeclared: Objects) -> None:
+def _remove_strays(session: Session, undeclared: Objects, *, is_handed_over: bool) -> None:
     try:
         found = strays.among(undeclared)
     except ModelyardError as error:  # to fail here would also stop Pulumi's own deletions
         pulumi.warn(f"The state could not be read, so any dropped object that it does not know stays. {error}")
         return
     for live in found:
-        if pulumi.runtime.is_dry_run():
+        if is_handed_over:
+            pulumi.warn(f"{key_of(live)} is not declared here, and stays, since the control plane may have added it.")
+        elif pulumi.runtime.is_dry_run():
             pulumi.warn(f"{key_of(live)} will be removed. It is the stack's, and is neither declared nor in state.")
         else:
             session.cluster.remove(live)

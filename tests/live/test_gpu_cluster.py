@@ -122,7 +122,7 @@ def test_openshift_from_nothing_to_tenants_and_then_to_argo_cd(cluster_site, ope
     cluster["operators"] = {"gpu": {"version": "26.3.1"}}
     assert "OLM cannot go back to 26.3.1" in site.failure("preview")
     del cluster["operators"]
-    cluster["gpus"]["timeSlicing"] = {"halves": {"replicas": 2}}
+    cluster["gpus"]["timeSlicing"] = {"halves": {"replicas": 2, "rename": False}}  # the tenants' `gpus` still fit
     cluster["tenants"] = {"late": {"retain": False}}
     site.up()  # the double would note the new tenant, had the policy's old `ready` been believed
     cluster["tenants"] = {"products": None}

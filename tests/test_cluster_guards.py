@@ -1,0 +1,57 @@
+"""What a run on Kubernetes may remove, which volumes it guards, and when a hand-over refuses it."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from modelyard.errors import ModelyardError
+from modelyard.kube import hand_over, strays, writers
+from modelyard.manifests.bundle import KEY_ID, PROTECT
+from modelyard.manifests.objects import manifest, marked
+from modelyard.providers.hand_over import OWN_STATE, STATE_LABEL
+
+SERVER = marked(manifest("apps/v1", "Deployment", "prod-control-server", "llm"), annotations={STATE_LABEL: OWN_STATE})
+
+
+def deployment(manager="modelyard", **annotations):
+    item = marked(manifest("apps/v1", "Deployment", "db", "shop"), annotations={KEY_ID: "ours"} | annotations)
+    item["metadata"]["managedFields"] = [{"manager": manager, "apiVersion": "apps/v1"}]
+    return item
+
+
+def test_only_what_this_stack_wrote_and_does_not_protect_may_be_removed():
+    assert strays.is_removable(deployment(), "ours")
+    assert not strays.is_removable(deployment(), "another stack's")
+    assert not strays.is_removable(deployment("kubectl-create"), "ours")
+    assert not strays.is_removable(deployment(**{PROTECT: "true"}), "ours")
+
+
+def test_only_a_control_plane_with_its_own_state_knows_other_objects():
+    assert strays.has_other_state([deployment(), SERVER])
+    assert not strays.has_other_state([deployment(), manifest("apps/v1", "Deployment", "prod-control-server", "llm")])
+
+
+def test_a_host_path_that_holds_no_data_makes_no_workload_wait_for_another():
+    paths = {"logs": "/var/log/shop", "clock": "/etc/localtime", "data": "/srv/db"}
+    spec = {
+        "containers": [{"volumeMounts": [{"name": name} for name in paths]}],
+        "volumes": [{"name": name, "hostPath": {"path": path}} for name, path in paths.items()],
+    }
+    assert writers.written_volumes(manifest("v1", "Pod", "db", "shop", spec=spec)) == {"the host path /srv/db"}
+
+
+@pytest.mark.parametrize(
+    ("address", "visible", "message"),
+    [
+        ({"owner": "llm.prod"}, [SERVER], "with its control plane, prod-control-server"),
+        ({"owner": "llm.prod"}, None, "may not list the Deployments"),
+        ({}, [SERVER], "Run `pulumi up` once with this version first"),
+        ({}, None, "Run `pulumi up` once with this version first"),
+    ],
+)
+def test_the_hand_over_refuses_where_it_holds_or_cannot_tell(monkeypatch, address, visible, message):
+    monkeypatch.setattr(hand_over, "connect", lambda _: SimpleNamespace(visible=lambda *_: visible))
+    with pytest.raises(ModelyardError, match=message):
+        hand_over.check(address)
+    monkeypatch.setenv("MODELYARD_TAKE_OVER", "1")
+    hand_over.check(address)
