@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
-from modelyard.providers.redaction import redact
+from modelyard.providers.redaction import assigned_in, redact
 
 
 @dataclass(frozen=True)
@@ -13,9 +14,11 @@ class KnownSecrets:
     values: frozenset[str] = field(default=frozenset(), repr=False)
     names: frozenset[str] = frozenset()  # of the target's secrets whose content is among the values
     public: frozenset[str] = frozenset()  # texts that the project declares in the clear
+    hash_key: str = field(default="", repr=False)  # with which a pod's digest of its Secrets can be checked
 
     def __or__(self, other: "KnownSecrets") -> "KnownSecrets":
-        return KnownSecrets(self.values | other.values, self.names | other.names, self.public | other.public)
+        hash_key = self.hash_key or other.hash_key
+        return KnownSecrets(self.values | other.values, self.names | other.names, self.public | other.public, hash_key)
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class LogMask:
     values: frozenset[str] = field(repr=False)
     obstacle: str | None = None  # why the values may not be all of its secrets
 
+    @cached_property
+    def _texts(self) -> frozenset[str]:
+        """A secret may be a file of settings, one of which is logged alone."""
+        return self.values.union(*map(assigned_in, self.values))
+
     def apply(self, line: str, *, unmasked: bool = False) -> str:
         """Return the masked line, or the reason why it is withheld. With `unmasked`, no line is withheld."""
         if self.obstacle and not unmasked:
@@ -32,7 +40,7 @@ class LogMask:
                 f"[withheld] This log cannot be masked: {self.obstacle}. "
                 "A deployer can read it with `modelyard logs --unmasked`."
             )
-        return redact(line, self.values)
+        return redact(line, self._texts)
 
     def quote(self, lines: Iterable[str]) -> list[str]:
         """Return the lines as a message may quote them."""

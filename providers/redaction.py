@@ -27,6 +27,8 @@ _INNER_PASSWORDS = [
     re.compile(r"://([^/\s:@]{8,})@"),  # scheme://TOKEN@host
     re.compile(r"""(?i)(?:pass|passwd|password|pwd|secret|token|api_?key)["']? ?[=:] ?["']?([^\s"'&;,]+)"""),
 ]
+_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|((\S+).*))""")
+_SHORT = 5  # characters: a secret up to this long is masked only as a whole word
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -44,16 +46,28 @@ def texts_to_mask(name: str, value: str) -> set[str]:
     return {value, *tokens}
 
 
+@functools.lru_cache(maxsize=4096)
+def assigned_in(content: str) -> frozenset[str]:
+    """Return what to mask in logs for the `NAME=value` and `name: value` entries of a secret file."""
+    entries = [(name, value) for name, *values in _ASSIGNMENT.findall(content) for value in values if value]
+    return frozenset(text for name, value in entries for text in texts_to_mask(name, value))
+
+
 def redact(text: str, secrets: Iterable[str]) -> str:
     """Replace each secret in the text. Secrets that overlap are replaced as one, so no end of either is left."""
     spellings = {spelling for secret in secrets for spelling in _spellings(secret) if spelling in text}
-    spans = [match.span() for spelling in spellings for match in re.finditer(re.escape(spelling), text)]
+    spans = [match.span() for spelling in spellings for match in re.finditer(_pattern_for(spelling), text)]
     pieces, position = [], 0
     for start, end in sorted(spans):
         if start >= position:
             pieces += [text[position:start], _MASK]
         position = max(position, end)
     return "".join(pieces) + text[position:]
+
+
+def _pattern_for(spelling: str) -> str:
+    escaped = re.escape(spelling)
+    return escaped if len(spelling) > _SHORT else rf"(?<![A-Za-z0-9]){escaped}(?![A-Za-z0-9])"
 
 
 @functools.lru_cache(maxsize=4096)

@@ -4,7 +4,7 @@ A part is a field, such as `args`, or one entry of a free-text map, such as `env
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from modelyard.plain import Json
@@ -13,6 +13,7 @@ from modelyard.providers.redaction import looks_secret, texts_to_mask
 
 FREE_TEXT_MAPS = ("env", "labels", "containerLabels")
 _OTHER_TEXT = ("command", "args", "healthcheck", "logging", "mounts")
+_WORD = re.compile(r""""([^"]*)"|'([^']*)'|([^\s"';]+)""")  # in double quotes, in single quotes, or bare
 
 
 def entries(form: Json) -> list[str]:
@@ -72,18 +73,34 @@ def known_from(form: Json, secret: Collection[str]) -> KnownSecrets:
 
 
 def _named_values(form: Json, parts: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Yield each entry with its key, and each word of a command with the flag or variable that comes before it."""
+    """Yield each entry with its key, and each argument and word of a command with its flag or variable."""
     for part, value in _by_part(form).items():
         field, _, key = part.partition(".")
         if part in parts and field in FREE_TEXT_MAPS:
             yield key, value
         elif part in parts:
-            name = ""
-            for text in _texts(value):
-                for word, equals in re.findall(r"""([^\s"'=;]+)(=?)""", text):
-                    is_name = bool(equals) or word.startswith("-")
-                    yield "" if is_name else name, word
-                    name = word if is_name else ""
+            arguments = list(_texts(value))
+            yield from _named_arguments(arguments)
+            for argument in arguments:  # which may be a script
+                yield from _named_arguments(
+                    quoted or single or word for quoted, single, word in _WORD.findall(argument)
+                )
+
+
+def _named_arguments(arguments: Iterable[str]) -> Iterator[tuple[str, str]]:
+    """Yield each argument with the flag or variable that comes before it, and each value that is joined to one."""
+    name = ""
+    for argument in arguments:
+        is_name = argument.startswith("-") or bool(re.fullmatch(r"\w+=", argument))
+        named = [("" if is_name else name, argument)]
+        if joined := re.fullmatch(r"([\w.-]+)=(.+)", argument, re.DOTALL):
+            named.append((joined[1], joined[2]))
+        elif re.match(r"-\w.", argument):  # as in -pPASSWORD
+            named.append(("", argument[2:]))
+        for own_name, value in named:
+            is_count = re.fullmatch(r"\d{1,5}", value)  # as in --max-tokens 512
+            yield "" if is_count else own_name, value
+        name = argument if is_name and not joined else ""
 
 
 def _texts(value: Any) -> Iterator[str]:

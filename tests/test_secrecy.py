@@ -8,7 +8,8 @@ from modelyard.commands.render import render
 from modelyard.kube import masking
 from modelyard.kube.client import Forbidden
 from modelyard.manifests import parts
-from modelyard.providers import logs
+from modelyard.plain import merged
+from modelyard.providers import logs, secrecy
 from modelyard.providers.masking import KnownSecrets
 from modelyard.providers.record import RECORD, record_for
 from modelyard.providers.redaction import redact, texts_to_mask
@@ -118,7 +119,7 @@ def test_a_password_inside_a_secret_is_masked_when_it_is_logged_alone(secret, pa
 
 
 def test_secrets_that_overlap_leave_no_end_behind():
-    assert redact("<abcdefgh> secret", ["abcde", "defgh", "secret"]) == "<[secret]> [secret]"
+    assert redact("<abcdefgh> secret", ["abcdef", "cdefgh", "secret"]) == "<[secret]> [secret]"
 
 
 @pytest.mark.parametrize("value", ["info", "true", "8080", "30s", "v1.2.3", "0.0.0.0", "production"])
@@ -166,9 +167,9 @@ class ClusterWith:
         return self.answer
 
 
-def secret_written_at(time):
+def secret_written_at(time, field="f:data"):
     secret = parts.secret("db", "app", {"user": b"admin", "access": b"swordfish"})
-    writes = [{"time": time, "fieldsV1": {"f:data": {}}}, {"time": "2030", "fieldsV1": {"f:metadata": {}}}]
+    writes = [{"time": time, "fieldsV1": {field: {}}}, {"time": "2030", "fieldsV1": {"f:metadata": {}}}]
     return secret | {"metadata": secret["metadata"] | {"creationTimestamp": "2020", "managedFields": writes}}
 
 
@@ -186,6 +187,7 @@ def secret_written_at(time):
     [
         (secret_written_at("2022"), "admin has [secret]"),
         (secret_written_at("2024"), "the Secret db has changed since its pod started"),
+        (secret_written_at("2024", "f:stringData"), "the Secret db has changed since its pod started"),
         (None, "the Secret db, which is gone"),
         (Forbidden("no"), "the Secret db, which this account may not read"),
     ],
@@ -197,3 +199,57 @@ def test_a_pods_log_is_masked_from_its_secrets_or_withheld(reference, answer, ex
     line = masking.mask_of(ClusterWith(answer), pod).apply("admin has swordfish")
     assert expected in line
     assert "swordfish" not in line
+
+
+def test_a_write_that_leaves_a_secrets_data_as_it_was_withholds_no_log(tmp_path):
+    container = {"name": "main", "image": "app", "envFrom": [{"secretRef": {"name": "db"}}]}
+    template = {"metadata": {"labels": {"app": "main"}}, "spec": {"containers": [container]}}
+    deployment = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "main"}}
+    files = {
+        "app/main.yaml": deployment | {"spec": {"template": template}},
+        "app/db.yaml": parts.secret("db", "app", {"access": b"swordfish"}),
+    }
+    on_kubernetes(tmp_path, files, applications=[{"name": "app", "source": {"manifests": "app"}}])
+    target = targets.of(project.load(tmp_path, "prod"))
+    bundle = target.offline().applications["app"]
+    declared = {item.key.kind: item.manifest for item in bundle.items}
+    about = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "main", "creationTimestamp": "2021"}}
+    pod = merged(declared["Deployment"]["spec"]["template"], about)
+    relabelled = merged(secret_written_at("2024"), declared["Secret"]) | {"data": declared["Secret"]["data"]}
+    rotated = relabelled | {"data": secret_written_at("2024")["data"]}
+
+    known = target.known_secrets(bundle, "no key")
+    assert masking.mask_of(ClusterWith(relabelled), pod, known).apply("has swordfish") == "has [secret]"
+    assert "has changed since" in masking.mask_of(ClusterWith(rotated), pod, known).apply("has swordfish")
+
+
+@pytest.mark.parametrize(
+    ("args", "password"),
+    [
+        (["-pSuperSecretWord"], "SuperSecretWord"),
+        (["--password", "p;ss=W"], "p;ss=W"),
+        (["--password=p;ss=W"], "p;ss=W"),
+        (["sh", "-c", 'run --password "p;ss=W"; exit'], "p;ss=W"),
+        (["sh", "-c", "ACCESS='two words' run"], "two words"),
+        (["sh", "-c", "run -pSuperSecretWord"], "SuperSecretWord"),
+    ],
+)
+def test_a_password_in_a_secret_command_is_masked_however_it_is_joined(args, password):
+    service, task = swarm_service(["args"], args=args)
+    assert logs.mask_of(service, task, KnownSecrets()).apply(f"run got {password}") == "run got [secret]"
+
+
+def test_a_value_inside_a_mounted_file_is_masked_when_it_is_logged_alone():
+    service, task = swarm_service(secrets={"settings": {"name": "app_settings-1"}})
+    content = 'SECRET_KEY=short\nFORGE_ACCESS="swordfish"\nLEVEL=info\nforge: a1b2c3 # ours\n'
+    mask = logs.mask_of(service, task, KnownSecrets(frozenset([content]), frozenset(["app_settings-1"])))
+    assert mask.apply("info short swordfish a1b2c3") == "info [secret] [secret] [secret]"
+
+
+def test_a_count_after_a_flag_is_no_credential():
+    form = {"args": ["--max-tokens", "512", "--max-tokens=256", "--api-key", "abc"]}
+    assert secrecy.credentials_in(form, ["args"]) == {"abc"}
+
+
+def test_a_short_secret_is_masked_only_as_a_whole_word():
+    assert redact("apply as app", ["postgres://shop:app@db"]) == "apply as [secret]"

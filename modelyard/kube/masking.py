@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterator
 
 from modelyard.kube.client import Cluster, Forbidden
+from modelyard.manifests.arranging import CONTENTS
+from modelyard.manifests.bundle import DIGEST, digest_of
 from modelyard.manifests.changes import secret_keys
-from modelyard.manifests.objects import key_of, manifest, maps_in
+from modelyard.manifests.objects import Key, annotation, key_of, manifest, maps_in
+from modelyard.manifests.parts import LOGINS
 from modelyard.plain import Json, dig
 from modelyard.providers.masking import KnownSecrets, LogMask
 from modelyard.providers.redaction import texts_to_mask
@@ -17,12 +20,13 @@ _REFERENCES = {
     "ConfigMap": ("configMapKeyRef", "configMapRef", "configMap"),
 }
 _NAMED_BY_CONTENT = re.compile(r".*-[2456789bcdfghkmt]{10}")  # as Kustomize names what it generates
+_DATA_FIELDS = {"f:data", "f:stringData"}
 _NOTHING = KnownSecrets()
 
 
 def mask_of(cluster: Cluster, pod: Json, known: KnownSecrets = _NOTHING) -> LogMask:
     """Return the mask for a pod's log. It has an obstacle if the pod got a value that can no longer be read."""
-    values, obstacles = set(known.values), []
+    values, obstacles, used = set(known.values), [], {}
     for kind, name, is_optional in _references(pod):
         if name in known.names:
             continue
@@ -32,15 +36,18 @@ def mask_of(cluster: Cluster, pod: Json, known: KnownSecrets = _NOTHING) -> LogM
             if kind == "Secret":
                 obstacles.append(f"its pod uses the Secret {name}, which this account may not read")
             continue
-        if not live:
-            if kind == "Secret" and not is_optional:
-                obstacles.append(f"its pod uses the Secret {name}, which is gone")
-        elif secret_keys(live):
-            values |= values_in(live)
-            # Other values would come under another name, so such a ConfigMap's later writes are to its metadata.
-            is_constant = kind == "ConfigMap" and _NAMED_BY_CONTENT.fullmatch(name)
-            if not is_constant and _last_change(live) > _start_of(pod):
-                obstacles.append(f"the {kind} {name} has changed since its pod started")
+        if live:
+            used[key_of(live)] = live
+        elif kind == "Secret" and not is_optional:
+            obstacles.append(f"its pod uses the Secret {name}, which is gone")
+
+    unchanged = _as_declared_for(pod, used, known.hash_key)
+    for key, live in used.items():
+        values |= values_in(live)
+        # Other values would come under another name, so such a ConfigMap's later writes are to its metadata.
+        is_constant = key.kind == "ConfigMap" and _NAMED_BY_CONTENT.fullmatch(key.name)
+        if secret_keys(live) and not is_constant and key not in unchanged and _last_change(live) > _start_of(pod):
+            obstacles.append(f"the {key.kind} {key.name} has changed since its pod started")
     return LogMask(frozenset(values), next(iter(obstacles), None))
 
 
@@ -64,10 +71,20 @@ def _references(pod: Json) -> Iterator[tuple[str, str, bool]]:
                     yield kind, name, bool(reference.get("optional"))
 
 
+def _as_declared_for(pod: Json, used: dict[Key, Json], hash_key: str) -> list[Key]:
+    """Return the stack's own objects, if the pod's digest says that they hold the data that it was declared with.
+
+    The time of a write cannot tell that, since a new label moves it too.
+    """
+    own = [key for key, live in sorted(used.items()) if annotation(live, DIGEST) and live.get("type") != LOGINS]
+    data = [[used[key].get("data"), used[key].get("binaryData")] for key in own]
+    return own if annotation(pod, CONTENTS) == digest_of(data, hash_key) else []
+
+
 def _last_change(live: Json) -> str:
     """Return when a writer of the object's data last wrote. Such times are all in UTC, so they compare as text."""
     managers = [] if live.get("immutable") else live["metadata"].get("managedFields", [])
-    writes = [manager.get("time", "") for manager in managers if "f:data" in manager.get("fieldsV1", {})]
+    writes = [manager.get("time", "") for manager in managers if _DATA_FIELDS & manager.get("fieldsV1", {}).keys()]
     return str(max([live["metadata"]["creationTimestamp"], *writes]))
 
 

@@ -101,7 +101,7 @@ class Kubernetes(Target[Bundle]):
         generations = [item for item in objects if survey.is_generation(self.file, item)]
         with_values = generations + [item for item in objects if item["kind"] == "ConfigMap"]
         values = frozenset(value for item in with_values for value in masking.values_in(item))
-        return KnownSecrets(values, frozenset(key_of(item).name for item in generations))
+        return KnownSecrets(values, frozenset(key_of(item).name for item in generations), hash_key=hash_key)
 
     def specs(self, release: Bundle, hash_key: str) -> tuple[Mapping[str, Any], object]:
         covered = [[annotation(item.manifest, DIGEST), item.timeout, item.may_surge] for item in release.items]
