@@ -13,8 +13,8 @@ from modelyard.errors import ModelyardError
 from modelyard.plain import Json
 from modelyard.providers import hand_over, scope
 from modelyard.providers.engine import Engine, Refusal, connect
-from modelyard.providers.rules import OWNER as OWNER
-from modelyard.providers.scope import is_switched_on as is_switched_on
+from modelyard.providers.rules import OWNER
+from modelyard.providers.scope import is_switched_on
 
 NAMESPACE = "com.docker.stack.namespace"
 HOW_TO_REBUILD = (

@@ -16,9 +16,9 @@ from pulumi import dynamic
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json, dig
 from modelyard.providers import targeting
-from modelyard.providers.base import OWNER, SwarmProvider, claim, find_ours
+from modelyard.providers.base import SwarmProvider, claim, find_ours
 from modelyard.providers.engine import Engine, Refusal
-from modelyard.providers.rules import LABEL_PREFIX
+from modelyard.providers.rules import LABEL_PREFIX, OWNER
 
 RETIRED = f"{LABEL_PREFIX}retired"
 REFERENCES = {"secrets": "Secret", "configs": "Config"}

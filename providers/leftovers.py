@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from modelyard.plain import Json
 from modelyard.providers import content, network
-from modelyard.providers.base import NAMESPACE, OWNER, id_of, labels_of
+from modelyard.providers.base import NAMESPACE, id_of, labels_of
 from modelyard.providers.engine import Engine, Refusal
+from modelyard.providers.rules import OWNER
 
 _PATIENCE = 15  # seconds for a network's last task to stop. If something else is attached, the next run tries again
 

@@ -6,8 +6,9 @@ import time
 from pulumi import dynamic
 
 from modelyard.plain import Json, dig
-from modelyard.providers.base import OWNER, SwarmProvider, claim, find_ours
+from modelyard.providers.base import SwarmProvider, claim, find_ours
 from modelyard.providers.engine import Engine, NotFound, Refusal
+from modelyard.providers.rules import OWNER
 
 _LINGERS_FOR = 180  # seconds: its last tasks must stop first
 _VXLAN_IDS = "com.docker.network.driver.overlay.vxlanid_list"

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 
 from modelyard.plain import Json
 from modelyard.providers import network
-from modelyard.providers.base import NAMESPACE, is_switched_on, owner_of
+from modelyard.providers.base import NAMESPACE, owner_of
 from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.record import record_in
+from modelyard.providers.scope import is_switched_on
 
 
 def key_id(hash_key: str) -> str:

@@ -10,8 +10,9 @@ from pulumi import dynamic
 
 from modelyard.plain import Json
 from modelyard.providers import companions, protection, scope
-from modelyard.providers.base import NAMESPACE, OWNER, SwarmProvider, is_ours, labels_of
+from modelyard.providers.base import NAMESPACE, SwarmProvider, is_ours, labels_of
 from modelyard.providers.engine import Engine
+from modelyard.providers.rules import OWNER
 from modelyard.providers.service import remove_service
 
 

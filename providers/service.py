@@ -8,14 +8,15 @@ from pulumi.runtime.rpc import wrap_rpc_secret
 
 from modelyard.plain import Json, dig
 from modelyard.providers import images, overlap, protection, redaction, secrecy, update
-from modelyard.providers.base import OWNER, SwarmProvider, engine_for, find_ours, is_switched_on, labels_of
+from modelyard.providers.base import SwarmProvider, engine_for, find_ours, labels_of
 from modelyard.providers.content import REFERENCES, needed_by, references, sweep
 from modelyard.providers.cost import Cost
 from modelyard.providers.engine import Engine, Refusal
 from modelyard.providers.inputs import SETTINGS
 from modelyard.providers.record import digest_of, record_in
 from modelyard.providers.rollout import is_unproven, was_rolled_back
-from modelyard.providers.rules import LABEL_PREFIX
+from modelyard.providers.rules import LABEL_PREFIX, OWNER
+from modelyard.providers.scope import is_switched_on
 from modelyard.providers.sightings import marking_lost
 from modelyard.providers.spec import ServiceSpec, from_form
 

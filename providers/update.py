@@ -8,14 +8,14 @@ from typing import TypeVar
 
 from modelyard.plain import Json, dig
 from modelyard.providers import images, overlap, ownership, pins, placement, writers
-from modelyard.providers.base import OWNER, claim
+from modelyard.providers.base import claim
 from modelyard.providers.content import REFERENCES, references
 from modelyard.providers.cost import Cost, changes_the_task, cost_of
 from modelyard.providers.drain import Drain, with_drain, without_drain
 from modelyard.providers.engine import Engine, Outdated, Refusal
 from modelyard.providers.protection import PROTECT
 from modelyard.providers.record import RECORD, record_for, record_in
-from modelyard.providers.rules import LABEL_PREFIX, with_safe_defaults, without_safe_defaults
+from modelyard.providers.rules import LABEL_PREFIX, OWNER, with_safe_defaults, without_safe_defaults
 from modelyard.providers.spec import ServiceSpec, from_engine, from_form, to_engine
 from modelyard.providers.volumes import check_volumes
 

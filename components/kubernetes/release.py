@@ -15,8 +15,8 @@ from modelyard.manifests.bundle import DIGEST, Bundle, Item
 from modelyard.manifests.objects import annotation, condition, is_workload, key_of
 from modelyard.plain import Json
 from modelyard.providers import outcomes, scope
-from modelyard.providers.base import is_switched_on
 from modelyard.providers.rollout import Verdict
+from modelyard.providers.scope import is_switched_on
 from modelyard.report import Diff
 
 

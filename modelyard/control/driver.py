@@ -23,9 +23,9 @@ from modelyard.control import own_state
 from modelyard.control.settings import Setup
 from modelyard.errors import ModelyardError
 from modelyard.plain import Json
-from modelyard.plan.control_plane import OWN_STATE
 from modelyard.process import require_pulumi
 from modelyard.project import StackFile
+from modelyard.providers.hand_over import OWN_STATE
 from modelyard.providers.scope import SCOPE, Scope
 from modelyard.scaffold import PROGRAM
 

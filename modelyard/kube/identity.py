@@ -11,7 +11,8 @@ from modelyard.kube.client import Forbidden, connect
 from modelyard.plain import Json
 from modelyard.project import StackFile
 from modelyard.providers import targeting
-from modelyard.providers.base import HOW_TO_REBUILD, is_switched_on
+from modelyard.providers.base import HOW_TO_REBUILD
+from modelyard.providers.scope import is_switched_on
 
 
 def _identity(context: str | None, known: str = "") -> str:

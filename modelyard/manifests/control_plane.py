@@ -6,7 +6,8 @@ from modelyard.manifests import parts, placement, rbac
 from modelyard.manifests.bundle import Bundle, Given, in_order, target_of
 from modelyard.manifests.objects import APP, marked
 from modelyard.plain import Json, filled
-from modelyard.plan.control_plane import OWN_STATE, PORT, STATE_LABEL, start
+from modelyard.plan.control_plane import PORT, start
+from modelyard.providers.hand_over import OWN_STATE, STATE_LABEL
 from modelyard.stackfile.control_plane import ControlPlane
 
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

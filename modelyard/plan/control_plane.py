@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from modelyard.errors import ModelyardError
-from modelyard.providers import hand_over
 from modelyard.providers.endpoint import OVERRIDE
+from modelyard.providers.hand_over import OWN_STATE, STATE_LABEL
 from modelyard.release import Release
 from modelyard.stackfile.control_plane import ControlPlane, Service
 from modelyard.stackfile.names import Names
@@ -17,7 +16,6 @@ from modelyard.templating.chart import built_in
 from modelyard.validation import Mistake
 
 PORT = 8080
-STATE_LABEL, OWN_STATE = hand_over.STATE_LABEL, hand_over.OWN_STATE
 _PASSPHRASE = "PULUMI_CONFIG_PASSPHRASE"
 
 
@@ -59,10 +57,6 @@ def release(names: Names, settings: ControlPlane, secrets: Secrets) -> Release:
         "placement": ["node.role == manager", *settings.placement],
     }
     return built_in("control-plane", names.control, values).filled(given.files | {"settings": given.settings})
-
-
-def handed_over(names: Names) -> ModelyardError:
-    return hand_over.refusal(names.server)
 
 
 def _passphrase(secrets: Secrets) -> bytes | None:
