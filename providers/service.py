@@ -72,7 +72,8 @@ class ServiceProvider(SwarmProvider):
         secret_parts = record.secret_parts(form) | set(state.get("secretParts") or [])
         inputs = settings | secrecy.wrap_parts(form, secret_parts, wrap_rpc_secret)
         inputs |= {"secretParts": record.secret or None, "keyId": record.key or None}
-        if state.get("choosesOrder") and update.overlap_lingers(engine, live):
+        is_as_written = digest_of(spec) == record.digest  # otherwise the edit shows by itself, and its order with it
+        if state.get("choosesOrder") and is_as_written and update.overlap_lingers(engine, live):
             inputs["stillStartsFirst"] = True  # no program declares this, so it shows as drift, and `write` ends it
         inputs["protect"] = protection.is_protected(live) or None
         if spec.is_job and "secretParts" in state:  # its labels may be behind, as a write would run it again
