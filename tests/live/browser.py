@@ -37,6 +37,7 @@ def log_in(page, name, password):
 
 
 def fits_a_phone(page):
+    page.wait_for_load_state()  # its text can be there before its stylesheet is
     page.set_viewport_size({"width": 360, "height": 700})
     width = page.evaluate("document.documentElement.scrollWidth")
     page.set_viewport_size({"width": 1200, "height": 800})

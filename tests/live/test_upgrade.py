@@ -133,7 +133,8 @@ def released_commit(request):
     params=[pytest.param(SwarmTarget, id="swarm"), pytest.param(KubernetesTarget, id="cluster", marks=needs_a_cluster)]
 )
 def target(request, released_commit):
-    target = request.param(f"from-{released_commit}")
+    # The cases share the sandbox's Pulumi backend, so each needs a stack of its own.
+    target = request.param(f"{request.param.stage.target}-{released_commit}")
     yield target
     target.print_server_log()
     target.remove()
