@@ -13,9 +13,8 @@ def is_protected(service: Json) -> bool:
 
 
 def protect(engine: Engine, service: Json) -> None:
-    """Adds the label to a service that lacks it, and changes nothing else."""
-    if not is_protected(service):
-        engine.update("services", service, service["Spec"] | {"Labels": labels_of(service) | {PROTECT: "true"}})
+    """Adds the label to a service, and changes nothing else."""
+    engine.update("services", service, service["Spec"] | {"Labels": labels_of(service) | {PROTECT: "true"}})
 
 
 def refusal(name: str) -> Refusal:

@@ -121,11 +121,7 @@ def resume(engine: Engine, live: Json, tasks: list[Json]) -> None:
 
 def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
     change = update.plan(engine, wanted)
-    if wanted.get("choosesOrder") and change.cost is Cost.FREE:
-        update.end_overlap(engine, wanted["name"])
-        change = update.plan(engine, wanted)
-    elif wanted.get("protect") and change.live and _can_be_protected_first(change):
-        protection.protect(engine, change.live)
+    if _prepare(engine, change, wanted):
         change = update.plan(engine, wanted)
     live = change.live
     if not live or _is_worth_sending(engine, change, live, wanted, state):
@@ -136,10 +132,21 @@ def _converge(engine: Engine, wanted: Json, state: Json) -> Json:
     return {"engineId": dig(live, "ID"), "tried": record_in(change.spec).digest}
 
 
-def _can_be_protected_first(change: update.Change) -> bool:
-    """Says whether `protect` needs a write of its own, so that Swarm's rollback of this change would keep it."""
-    is_updating = dig(change.live, "UpdateStatus.State") in ("updating", "paused", "rollback_started")
-    return change.cost in (Cost.OFFLINE, Cost.ROLLING) and not is_updating
+def _prepare(engine: Engine, change: update.Change, wanted: Json) -> bool:
+    """Makes any write that must come before the change itself, and says whether there was one."""
+    live = change.live
+    if not live:
+        return False
+    if wanted.get("choosesOrder") and change.cost is Cost.FREE and update.overlap_lingers(engine, live):
+        update.end_overlap(engine, wanted["name"])
+        return True
+    # In a write of its own, `protect` outlasts Swarm's rollback of this change.
+    lacks_protection = wanted.get("protect") and not protection.is_protected(live)
+    is_updating = dig(live, "UpdateStatus.State") in ("updating", "paused", "rollback_started")
+    if lacks_protection and change.cost in (Cost.OFFLINE, Cost.ROLLING) and not is_updating:
+        protection.protect(engine, live)
+        return True
+    return False
 
 
 def _is_worth_sending(engine: Engine, change: update.Change, live: Json, wanted: Json, state: Json) -> bool:
