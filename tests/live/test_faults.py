@@ -292,6 +292,9 @@ def test_an_update_that_was_lost_before_any_of_it_ran_can_still_be_rolled_back(p
     worker.ip(f"link set {worker.name} down")
     edit(program.web, "--force")
 
+    assert "waits for a node that is down" in program.failure("up", "--yes", "--skip-preview", "--target=**::other")
+    assert "modelyard.resumed" not in inspect(program.web)["Spec"]["Labels"]
+
     program.up()
     service = inspect(program.web)
     assert "modelyard.resumed" in service["Spec"]["Labels"]
