@@ -7,11 +7,10 @@ import pulumi
 from pulumi.runtime import get_root_resource
 
 from modelyard.providers import Config, Network, Roster, Secret, Service, Swarm, outcomes, targeting
+from modelyard.providers.rules import TYPE_PREFIX
 from modelyard.providers.secrecy import wrap_parts
 from modelyard.providers.spec import ServiceSpec
 from modelyard.release import Release, Workload, readable
-
-_TYPES = "pulumi-python:dynamic/swarm:"
 
 
 class ReleaseComponent(pulumi.ComponentResource):
@@ -79,8 +78,8 @@ class ReleaseComponent(pulumi.ComponentResource):
         contents = [resources[name] for resources in self._contents.values() for name in files & resources.keys()]
         declared = [get_root_resource(), self, *self._after, *self.networks.values(), *contents]
         ancestors = [resource.urn for resource in declared if resource]
-        ancestors.append(pulumi.create_urn(self.release.name, f"{_TYPES}Roster", self))
-        return await targeting.includes(pulumi.create_urn(service, f"{_TYPES}Service", self), ancestors)
+        ancestors.append(pulumi.create_urn(self.release.name, f"{TYPE_PREFIX}Roster", self))
+        return await targeting.includes(pulumi.create_urn(service, f"{TYPE_PREFIX}Service", self), ancestors)
 
     def form(self, service: Workload) -> dict[str, Any]:
         return wrap_parts(self.linked(service.spec), service.secret_parts, pulumi.Output.secret)

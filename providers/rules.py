@@ -9,6 +9,7 @@ VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"
 RESOURCE_PREFIX = "DOCKER_RESOURCE_"
 LABEL_PREFIX = "modelyard."
 OWNER = f"{LABEL_PREFIX}owner"
+TYPE_PREFIX = "pulumi-python:dynamic/swarm:"  # of the provider's resources, in Pulumi's state
 MAX_SERVICE_NAME = 63
 
 

@@ -18,11 +18,11 @@ from modelyard.plan.volumes import LEFT_BEHIND
 from modelyard.process import require_pulumi
 from modelyard.project import DRAFT, StackFile
 from modelyard.providers.cost import Cost
+from modelyard.providers.rules import TYPE_PREFIX
 from modelyard.report import REPORT, Action, Change, Diff
 
 Events = list[automation.EngineEvent]
 
-_OURS = "pulumi-python:dynamic/swarm:"
 _ACTIONS: dict[str, Action] = {"create": "create", "update": "update", "replace": "update", "delete": "delete"}
 _BOOKKEEPING = ("__provider", "hashedName", "secretParts", "keyId", "adopt", "ignoreDrift")
 _DAMAGED_STATE = {
@@ -90,8 +90,8 @@ def _diff(events: Events, report: bytes) -> Diff:
     costs = {urn: Cost(text) for urn, _, text in _messages(events) if text in list(Cost)}
     steps = [event.resource_pre_event.metadata for event in events if event.resource_pre_event]
     on_the_cluster = _reported(steps, report)
-    steps = [step for step in steps if step.type.startswith(_OURS) and step.op.value in _ACTIONS]
-    rosters = [step for step in steps if step.type == f"{_OURS}Roster"]
+    steps = [step for step in steps if step.type.startswith(TYPE_PREFIX) and step.op.value in _ACTIONS]
+    rosters = [step for step in steps if step.type == f"{TYPE_PREFIX}Roster"]
     strays = [change for step in rosters for change in _strays(_inputs(step.old), _inputs(step.new))]
     changes = [_change(step, costs.get(step.urn)) for step in steps if step not in rosters]
     # A service that is dropped shows twice, and Pulumi's own step says more.
@@ -120,7 +120,11 @@ def _reported(steps: list[automation.StepEventMetadata], report: bytes) -> list[
 
 
 def _change(step: automation.StepEventMetadata, cost: Cost | None) -> Change | None:
-    kind, name, action = step.type.removeprefix(_OURS).lower(), step.urn.rpartition("::")[2], _ACTIONS[step.op.value]
+    kind, name, action = (
+        step.type.removeprefix(TYPE_PREFIX).lower(),
+        step.urn.rpartition("::")[2],
+        _ACTIONS[step.op.value],
+    )
     if action != "update":
         usual = Cost.STARTS if action == "create" else Cost.STOPS
         return Change(kind, name, action, cost=(cost or usual) if kind == "service" else None)

@@ -1,4 +1,4 @@
-"""`status` and `logs`. They ask the target itself, so they need no state or secret, and during a run."""
+"""`status` and `logs`. They ask the target itself, so they need no state, and work during a run."""
 
 import json
 import math

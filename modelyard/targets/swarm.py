@@ -16,7 +16,7 @@ from modelyard.plan.stack import Plan
 from modelyard.providers import secrecy
 from modelyard.providers.engine import Engine, connect
 from modelyard.providers.masking import KnownSecrets
-from modelyard.providers.rules import with_safe_defaults
+from modelyard.providers.rules import TYPE_PREFIX, with_safe_defaults
 from modelyard.providers.secrecy import wrap_parts
 from modelyard.providers.spec import ServiceSpec
 from modelyard.providers.swarm import owner_name
@@ -28,7 +28,6 @@ from modelyard.targets.base import COMPONENT, Target, Unit
 from modelyard.targets.swarm_look import SwarmLook
 from modelyard.targets.swarm_plan import build
 
-_RESOURCE = "pulumi-python:dynamic/swarm:"
 _EVENTS = {"type": ["service", "node", "container"], "event": ["create", "update", "remove", "die", "health_status"]}
 _NOTHING = Release("", {}, {}, {}, {})
 
@@ -82,7 +81,7 @@ class Swarm(Target[Release]):
 
     def resources(self, units: Iterable[Unit], due: Collection[str], state: list[Json]) -> Iterator[str]:
         """Each by itself, as --target-dependents would also reach whatever uses a unit's network."""
-        yield f"{_RESOURCE}Roster::{self.file.names.applications}"
+        yield f"{TYPE_PREFIX}Roster::{self.file.names.applications}"
         for unit in units:
             is_due, release, component = unit.name in due, unit.release, f"{COMPONENT}{unit.kind}"
             if release and (is_due or unit.kind in ("Inference", "Edge")):  # the others join their networks
@@ -91,7 +90,7 @@ class Swarm(Target[Release]):
                     kinds |= {"Secret": release.secrets, "Config": release.configs}
                     kinds |= {"Service": release.services, "Roster": [unit.stack]}
                 yield f"{component}::{unit.stack}"
-                yield from (f"{component}${_RESOURCE}{kind}::{name}" for kind in kinds for name in kinds[kind])
+                yield from (f"{component}${TYPE_PREFIX}{kind}::{name}" for kind in kinds for name in kinds[kind])
 
     def build(self, secrets: Secrets, hash_key: str, commits: Mapping[str, str] | None) -> Plan[Release]:
         return build(self.file, secrets, hash_key, commits)
